@@ -1,0 +1,11 @@
+// A host model of the Ascend C calls that this project uses. Each header is one group of calls.
+#pragma once
+
+#include "model/arithmetic.h"
+#include "model/cast.h"
+#include "model/compare.h"
+#include "model/copy.h"
+#include "model/pipe.h"
+#include "model/reduce.h"
+#include "model/sync.h"
+#include "model/tensor.h"

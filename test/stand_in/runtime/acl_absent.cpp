@@ -1,0 +1,85 @@
+// The other symbols that torch_npu needs in order to load. They ignore their arguments, so this
+// file must not see their declarations.
+#include <cstdint>
+
+constexpr intptr_t kApiNotSupported = 200001;
+
+#define IGNORED(name) \
+  extern "C" intptr_t name() { return 0; }
+#define REFUSED(name) \
+  extern "C" intptr_t name() { return kApiNotSupported; }
+
+// Set-up, clean-up and ordering, of which a synchronous device needs none.
+IGNORED(aclInit)
+IGNORED(aclFinalize)
+IGNORED(aclAppLog)
+IGNORED(aclSetCompileopt)
+IGNORED(aclrtResetDevice)
+IGNORED(aclrtSetDeviceSatMode)
+IGNORED(aclrtSetSysParamOpt)
+IGNORED(aclrtCtxSetSysParamOpt)
+IGNORED(aclrtSetOpExecuteTimeOut)
+IGNORED(aclrtDestroyStream)
+IGNORED(aclrtDestroyStreamForce)
+IGNORED(aclrtDestroyEvent)
+IGNORED(aclrtRecordEvent)
+IGNORED(aclrtResetEvent)
+IGNORED(aclrtStreamWaitEvent)
+IGNORED(aclmdlInitDump)
+IGNORED(aclmdlFinalizeDump)
+IGNORED(MsprofRegisterCallback)
+
+// Descriptions of the vendor's built-in operators, which only aclopCompileAndExecute would read.
+IGNORED(aclCreateDataBuffer)
+IGNORED(aclCreateTensorDesc)
+IGNORED(aclDestroyDataBuffer)
+IGNORED(aclDestroyTensorDesc)
+IGNORED(aclGetTensorDescDimV2)
+IGNORED(aclGetTensorDescFormat)
+IGNORED(aclGetTensorDescNumDims)
+IGNORED(aclGetTensorDescType)
+IGNORED(aclSetTensorDescName)
+IGNORED(aclSetTensorFormat)
+IGNORED(aclSetTensorPlaceMent)
+IGNORED(aclSetTensorShape)
+IGNORED(aclopCreateAttr)
+IGNORED(aclopDestroyAttr)
+IGNORED(aclopSetAttrBool)
+IGNORED(aclopSetAttrDataType)
+IGNORED(aclopSetAttrFloat)
+IGNORED(aclopSetAttrInt)
+IGNORED(aclopSetAttrListBool)
+IGNORED(aclopSetAttrListFloat)
+IGNORED(aclopSetAttrListInt)
+IGNORED(aclopSetAttrListListInt)
+IGNORED(aclopSetAttrString)
+
+// Built-in operators, device binaries, timing, profiling, and virtual or shared memory.
+REFUSED(aclopCompileAndExecute)
+REFUSED(aclmdlSetDump)
+REFUSED(aclrtBinaryGetFunction)
+REFUSED(aclrtBinaryLoadFromData)
+REFUSED(aclrtDeviceCanAccessPeer)
+REFUSED(aclrtDeviceEnablePeerAccess)
+REFUSED(aclrtDeviceGetBareTgid)
+REFUSED(aclrtEventElapsedTime)
+REFUSED(aclrtFreePhysical)
+REFUSED(aclrtGetFunctionAddr)
+REFUSED(aclrtMallocPhysical)
+REFUSED(aclrtMapMem)
+REFUSED(aclrtMemExportToShareableHandle)
+REFUSED(aclrtMemImportFromShareableHandle)
+REFUSED(aclrtMemSetPidToShareableHandle)
+REFUSED(aclrtProcessReport)
+REFUSED(aclrtReleaseMemAddress)
+REFUSED(aclrtReserveMemAddress)
+REFUSED(aclrtUnmapMem)
+REFUSED(rtDevBinaryRegister)
+REFUSED(rtFunctionRegister)
+REFUSED(rtGetC2cCtrlAddr)
+REFUSED(rtKernelLaunch)
+REFUSED(MsprofGetHashId)
+REFUSED(MsprofReportAdditionalInfo)
+REFUSED(MsprofReportApi)
+REFUSED(MsprofReportCompactInfo)
+REFUSED(MsprofSysCycleTime)

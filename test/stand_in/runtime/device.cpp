@@ -1,0 +1,85 @@
+#include "device.h"
+
+#include <cstdlib>
+#include <cstring>
+#include <map>
+#include <mutex>
+#include <utility>
+
+#include "model/machine.h"
+
+namespace stand_in {
+namespace {
+
+bool is_950() {
+  const char* name = std::getenv("STAND_IN_CHIP");
+  return name != nullptr && std::strcmp(name, "950") == 0;
+}
+
+struct State {
+  std::mutex mutex;
+  std::map<uintptr_t, size_t> allocations;
+  size_t allocated_bytes = 0;
+  std::string error;
+};
+
+// Never destroyed: torch_npu frees memory from its own static destructors.
+State& state = *new State;
+
+}  // namespace
+
+Settings stand_in_settings = is_950() ? Settings{"Ascend950PR_9589", 64, false, false}
+                                      : Settings{"Ascend910B1", 48, false, false};
+
+const Chip& chip() {
+  static const Chip chip =
+      is_950() ? Chip{3510, 32, 128 << 20, 248 << 10} : Chip{2201, 24, 192 << 20, 184 << 10};
+  return chip;
+}
+
+bool flushes_subnormals() { return stand_in_settings.flush_subnormals; }
+bool perturbs_ulp() { return stand_in_settings.perturb_ulp; }
+
+void* allocate_device(size_t bytes) {
+  constexpr size_t kAlignment = 512;
+  const std::lock_guard lock(state.mutex);
+  if (bytes > kDeviceBytes - state.allocated_bytes) return nullptr;
+  void* data = std::aligned_alloc(kAlignment, round_up(bytes, kAlignment));
+  if (data == nullptr) return nullptr;
+  state.allocations[reinterpret_cast<uintptr_t>(data)] = bytes;
+  state.allocated_bytes += bytes;
+  return std::memset(data, kPoison, bytes);
+}
+
+void free_device(void* data) {
+  const std::lock_guard lock(state.mutex);
+  if (const auto allocation = state.allocations.extract(reinterpret_cast<uintptr_t>(data))) {
+    state.allocated_bytes -= allocation.mapped();
+    std::free(data);
+  }
+}
+
+size_t allocated_bytes() {
+  const std::lock_guard lock(state.mutex);
+  return state.allocated_bytes;
+}
+
+bool is_allocated(uintptr_t begin, uintptr_t end) {
+  const std::lock_guard lock(state.mutex);
+  auto found = state.allocations.upper_bound(begin);
+  if (found == state.allocations.begin()) return false;
+  --found;
+  return begin <= end && end <= found->first + found->second;
+}
+
+void post_error(const std::string& message) {
+  const std::lock_guard lock(state.mutex);
+  if (state.error.empty()) state.error = message;
+}
+
+std::string take_error() {
+  const std::lock_guard lock(state.mutex);
+  return std::exchange(state.error, {});
+}
+
+}  // namespace stand_in

@@ -1,0 +1,28 @@
+// A core's scratchpad, with each pipe's last read and last write of every 32-byte block.
+#pragma once
+
+#include "ordering.h"
+
+namespace stand_in {
+
+class UnifiedBuffer {
+ public:
+  // The next `bytes` of UB, poisoned and with no history.
+  Local reserve(size_t bytes);
+  void release_all() { reserved_ = 0; }
+
+  // Checks an access by the current instruction and records it. An instruction declares its
+  // writes first, or its own read would hide an earlier one.
+  void access(const Ordering& ordering, const Operand& operand, bool writes);
+
+ private:
+  static constexpr size_t kBytes = 256 << 10;
+  static constexpr size_t kBlocks = kBytes / kBlockBytes;
+
+  alignas(kBlockBytes) std::byte data_[kBytes];
+  Tick last_read_[kPipes][kBlocks];
+  Tick last_write_[kPipes][kBlocks];
+  size_t reserved_ = 0;
+};
+
+}  // namespace stand_in
