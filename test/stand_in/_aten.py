@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import torch
+from torch._C._dynamo import eval_frame
 from torch._ops import OpOverload
 from torch.utils._pytree import tree_leaves, tree_map_only
 
@@ -112,6 +113,12 @@ def _ops_overridden_at(key: str) -> Iterator[OpOverload]:
 
 
 def install() -> None:
+    # torch.compiler.disable would do, but for the second that it takes to import Dynamo.
+    skip = eval_frame._FrameAction.SKIP
+    eval_frame.set_code_exec_strategy(
+        _run_on_cpu.__code__, eval_frame._FrameExecStrategy(skip, skip)
+    )
+
     composite = torch._C.DispatchKey.CompositeImplicitAutograd
     register = functools.partial(_library.impl, allow_override=True)
     with warnings.catch_warnings():

@@ -53,7 +53,8 @@ template <typename T, typename U, typename Right>
     case CMPMODE::GE:
       return run([](auto a, auto b) { return a >= b; });
     case CMPMODE::NE:
-      return run([](auto a, auto b) { return a != b; });
+      // On 2201 even this comparison is false for NaN.
+      return run([](auto a, auto b) { return kArch == 2201 ? a < b || a > b : a != b; });
   }
 }
 
