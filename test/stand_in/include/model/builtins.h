@@ -31,7 +31,7 @@ const bool registered =
 
 // `kernel<<<blocks, ub, stream>>>(args)` becomes `Launcher<kernel>(blocks, ub, stream)(args)`.
 // The device pass registers the kernel; the host pass calls that copy, never its own.
-template <auto Kernel, typename = decltype(Kernel)>
+template <auto Kernel, typename = decltype(+Kernel)>
 class Launcher;
 
 template <auto Kernel, typename... Args>

@@ -1,0 +1,55 @@
+// The first include of every kernel.
+#pragma once
+
+#include <type_traits>
+
+#include "ascend_kernels/device.h"
+#include "kernel_operator.h"
+
+#define TSA_KERNEL_FN __aicore__ inline
+#define TSA_UNROLL
+
+namespace tsa::ascend {
+
+using AscendC::GlobalTensor;
+using AscendC::HardEvent;
+using AscendC::LocalTensor;
+using AscendC::TPosition;
+
+template <class T>
+TSA_KERNEL_FN T lesser(T a, T b) {
+  return a < b ? a : b;
+}
+
+template <class T>
+TSA_KERNEL_FN T greater(T a, T b) {
+  return a < b ? b : a;
+}
+
+template <class T>
+TSA_KERNEL_FN T divide_up(T a, T b) {
+  return (a + b - 1) / b;
+}
+
+// Orders the vector instructions before it and after it.
+TSA_KERNEL_FN void vector_barrier() { AscendC::PipeBarrier<PIPE_V>(); }
+
+// Stalls the event's second pipe until its first has finished what it was given.
+template <HardEvent Event>
+TSA_KERNEL_FN void synchronize() {
+  const int32_t id = GetTPipePtr()->FetchEventID(Event);
+  AscendC::SetFlag<Event>(id);
+  AscendC::WaitFlag<Event>(id);
+}
+
+// On the host: calls `launch` with a null pointer to the element type.
+template <class Launch>
+void with_dtype(Dtype dtype, const Launch& launch) {
+  if (dtype == Dtype::kFloat) launch(static_cast<float*>(nullptr));
+  if (dtype == Dtype::kHalf) launch(static_cast<half*>(nullptr));
+  if (dtype == Dtype::kBFloat16) launch(static_cast<bfloat16_t*>(nullptr));
+}
+
+inline uint8_t* bytes(void* data) { return static_cast<uint8_t*>(data); }
+
+}  // namespace tsa::ascend

@@ -1,0 +1,19 @@
+// What tiling needs to know of the device. Plain C++, shared with the torch side.
+#pragma once
+
+#include <cstdint>
+
+namespace tsa::ascend {
+
+enum class Dtype : int32_t { kFloat, kHalf, kBFloat16 };
+
+struct Device {
+  int64_t vector_cores;
+  int64_t ub_bytes;  // of a vector core's scratchpad, that a kernel may allocate
+  int64_t l2_bytes;
+};
+
+// One vector instruction handles multiples of this many floats, and comparisons need whole ones.
+constexpr int32_t kVectorFloats = 64;
+
+}  // namespace tsa::ascend

@@ -1,0 +1,112 @@
+"""Times gpsv_interleaved_batch on the CPU beside its peers. Exits with 1 if a target is missed."""
+
+import statistics
+
+import harness
+
+# isort: split
+import banded_peers as peers
+import numpy as np
+import torch
+
+gpsv = torch.ops.sparse_ascend.gpsv_interleaved_batch
+
+SHAPES = [
+    (32, 64),
+    (24, 5000),
+    (64, 1024),
+    (200, 1000),
+    (511, 257),
+    (100, 20011),
+    (256, 4096),
+    (900, 4099),
+    (1024, 8192),
+    (128, 65536),
+]
+LIBRARIES = {"LAPACK": peers.lapack, "pentapy": peers.pentapy_solver, "JAX": peers.jax_scan}
+NUMBA_TILES = (128, 512, 2048)
+
+
+def draw_shapes(seed: int) -> list[tuple[int, int]]:
+    rng = np.random.default_rng(seed)
+    unknowns = 2 ** np.linspace(11, 23, len(SHAPES))
+    lengths = 2 ** rng.uniform(5, np.clip(np.log2(unknowns) - 6, 5, 10))
+    return [(int(m), int(count / m)) for m, count in zip(lengths, unknowns, strict=True)]
+
+
+def make_system(m: int, batch: int, dtype: torch.dtype) -> list[torch.Tensor]:
+    """Diagonally dominant, since most peers do not pivot."""
+    ds, dl, d, du, dw, b = (torch.rand(m, batch, dtype=dtype) * 2 - 1 for _ in range(6))
+    ds[:2] = dl[:1] = du[-1:] = dw[-2:] = 0
+    return [ds, dl, d + 6, du, dw, b]
+
+
+def measure(m: int, batch: int, dtype: torch.dtype) -> dict[str, float]:
+    system = make_system(m, batch, dtype)
+    arrays = [tensor.numpy() for tensor in system]
+    rivals = {name: make(arrays) for name, make in LIBRARIES.items()}
+    rivals |= {f"Numba {tile}": peers.numba_elimination(arrays, tile) for tile in NUMBA_TILES}
+    x = gpsv(*system).numpy()
+    for name, (call, unpack) in rivals.items():
+        tolerance = 20 * torch.finfo(dtype).eps
+        np.testing.assert_allclose(unpack(call()), x, rtol=0, atol=tolerance, err_msg=name)
+
+    leaves = [tensor.detach().requires_grad_() for tensor in system]
+    grad = torch.rand(m, batch, dtype=dtype)
+    flat = [array.ravel() for array in arrays]
+    return harness.time_in_turns(
+        {
+            "ours": lambda: gpsv(*system),
+            "training": lambda: torch.autograd.grad(gpsv(*leaves), leaves, grad),
+            "stream": lambda: peers.stream(*flat, np.empty_like(flat[0])),
+            **{name: call for name, (call, _) in rivals.items()},
+        }
+    )
+
+
+def report(shapes: list[tuple[int, int]], dtype: torch.dtype) -> tuple[list[float], ...]:
+    harness.print_header(
+        f"{dtype}, m x batch", "ours", "best library", "Numba", "streaming limit", "with backward"
+    )
+    ratios = []
+    for m, batch in shapes:
+        times = measure(m, batch, dtype)
+        ours = times["ours"]
+        library, library_time = harness.fastest(times, LIBRARIES)
+        numba_time = min(times[f"Numba {tile}"] for tile in NUMBA_TILES)
+        ratios.append([t / ours for t in (library_time, numba_time, times["training"])])
+        harness.print_row(
+            f"{m} x {batch}",
+            harness.duration(ours),
+            f"{library_time / ours:.1f}x {library}",
+            f"{numba_time / ours:.2f}x",
+            harness.duration(times["stream"]),
+            f"{times['training'] / ours:.1f}x",
+        )
+    columns = tuple(map(list, zip(*ratios, strict=True)))
+    library, numba, training = (f"{statistics.geometric_mean(c):.2f}x" for c in columns)
+    harness.print_row("geometric mean", "", library, numba, "", training)
+    return columns
+
+
+def main() -> None:
+    seed = harness.parser(__doc__).parse_args().seed
+    shapes = SHAPES if seed is None else draw_shapes(seed)
+    print(harness.describe_machine())
+    library, numba, training = report(shapes, torch.float32)
+    report(shapes, torch.float64)
+
+    tiny = make_system(4, 2, torch.float32)
+    tiny_time = harness.time_in_turns({"ours": lambda: gpsv(*tiny)})["ours"]
+    targets = harness.Targets()
+    targets.speedups("over LAPACK, pentapy and JAX", library, mean=6, worst=3)
+    targets.speedups("over Numba", numba, mean=2, worst=1)
+    targets.at_most(
+        "with backward over forward, geometric mean", statistics.geometric_mean(training), 4
+    )
+    targets.at_most("a 4 x 2 call, µs", tiny_time * 1e6, 5)
+    targets.finish()
+
+
+if __name__ == "__main__":
+    main()

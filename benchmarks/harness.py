@@ -1,0 +1,98 @@
+"""Timing and reporting that the benchmarks share."""
+
+import argparse
+import os
+import platform
+import statistics
+import sys
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+
+# These pin OpenBLAS to an old kernel, which would understate the peers. Import this module first.
+for _name in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
+    os.environ.pop(_name, None)
+os.environ["MKL_THREADING_LAYER"] = "GNU"
+
+import torch  # noqa: E402
+
+import torch_sparse_ascend  # noqa: E402, F401
+
+Call = Callable[[], object]
+
+
+def parser(description: str | None) -> argparse.ArgumentParser:
+    result = argparse.ArgumentParser(description=description)
+    result.add_argument("--seed", type=int, help="draw fresh shapes instead of the standard ones")
+    return result
+
+
+def time_in_turns(
+    calls: Mapping[str, Call], turns: int = 5, turn_s: float = 0.03
+) -> dict[str, float]:
+    """Seconds per call: the median within a turn, of the best turn."""
+    best = dict.fromkeys(calls, float("inf"))
+    for _ in range(turns):
+        for name, call in calls.items():
+            # Lets the previous library's threads stop spinning.
+            time.sleep(0.01)
+            call()
+            samples: list[float] = []
+            end = time.perf_counter() + turn_s
+            while not samples or time.perf_counter() < end:
+                start = time.perf_counter()
+                call()
+                samples.append(time.perf_counter() - start)
+            best[name] = min(best[name], statistics.median(samples))
+    return best
+
+
+def describe_machine() -> str:
+    lines = Path("/proc/cpuinfo").read_text().splitlines()
+    names = [line.split(": ")[1] for line in lines if line.startswith("model name")]
+    return (
+        f"{names[0] if names else platform.machine()}, {torch.get_num_threads()} threads, "
+        f"{torch.ops.sparse_ascend._cpu_instruction_set()}, torch {torch.__version__}"
+    )
+
+
+def duration(seconds: float) -> str:
+    return f"{seconds * 1e6:.3g} µs" if seconds < 0.9995e-3 else f"{seconds * 1e3:.3g} ms"
+
+
+def print_header(*cells: str) -> None:
+    print()
+    print_row(*cells)
+    print_row(*["---"] * len(cells))
+
+
+def print_row(*cells: object) -> None:
+    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
+
+
+class Targets:
+    """Prints each target beside what was measured, and sets the exit status."""
+
+    def __init__(self) -> None:
+        self.rows: list[tuple[str, str, str, bool]] = []
+
+    def at_least(self, what: str, measured: float, target: float) -> None:
+        self.rows.append((what, f"{measured:.2f}", f"≥ {target}", measured >= target))
+
+    def at_most(self, what: str, measured: float, target: float) -> None:
+        self.rows.append((what, f"{measured:.2f}", f"≤ {target}", measured <= target))
+
+    def speedups(self, what: str, ratios: Sequence[float], mean: float, worst: float) -> None:
+        self.at_least(f"{what}, geometric mean", statistics.geometric_mean(ratios), mean)
+        self.at_least(f"{what}, worst case", min(ratios), worst)
+
+    def finish(self) -> None:
+        print_header("target", "measured", "goal", "met")
+        for *cells, met in self.rows:
+            print_row(*cells, "yes" if met else "no")
+        sys.exit(0 if all(row[-1] for row in self.rows) else 1)
+
+
+def fastest(times: Mapping[str, float], names: Iterable[str]) -> tuple[str, float]:
+    name = min(names, key=times.__getitem__)
+    return name, times[name]

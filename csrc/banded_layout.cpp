@@ -1,0 +1,61 @@
+#include "csrc/banded_layout.h"
+
+#include <ATen/core/Tensor.h>
+
+namespace tsa::banded {
+
+Layout::Layout(c10::ArrayRef<const at::Tensor*> operands) {
+  const at::Tensor& full = *operands.back();
+  m = full.size(0);
+  dtype = full.scalar_type();
+
+  at::DimVector innermost_first;
+  for (int64_t axis = 1; axis < full.dim(); ++axis) {
+    if (full.size(axis) != 1) innermost_first.push_back(axis);
+  }
+  std::ranges::sort(innermost_first, {}, [&](int64_t axis) { return full.stride(axis); });
+
+  // Merge the batch axes that every operand walks as one.
+  for (const int64_t index : innermost_first) {
+    Axis axis{full.size(index), {}};
+    for (const at::Tensor* operand : operands) {
+      axis.strides.push_back(operand->size(index) == 1 ? 0 : operand->stride(index));
+    }
+    Axis* inner = group_axes_.empty() ? nullptr : &group_axes_.back();
+    if (inner && std::ranges::equal(inner->strides, axis.strides, [&](int64_t in, int64_t out) {
+          return in * inner->size == out;
+        })) {
+      inner->size *= axis.size;
+    } else {
+      group_axes_.push_back(std::move(axis));
+    }
+  }
+
+  // Lanes run along the innermost axis that fills a vector, or else along the longest.
+  constexpr int64_t kFullVector = 16;
+  const auto lane_axis = std::ranges::max_element(
+      group_axes_, {}, [&](const Axis& axis) { return std::min(axis.size, kFullVector); });
+  const bool is_batched = lane_axis != group_axes_.end();
+  for (size_t i = 0; i < operands.size(); ++i) {
+    operands_.push_back({const_cast<void*>(operands[i]->const_data_ptr()), dtype,
+                         operands[i]->stride(0), is_batched ? lane_axis->strides[i] : 0});
+  }
+  if (is_batched) {
+    lanes = lane_axis->size;
+    group_axes_.erase(lane_axis);
+  }
+  for (const Axis& axis : group_axes_) groups *= axis.size;
+}
+
+Strided Layout::at(size_t index, int64_t group, int64_t lane) const {
+  Strided operand = operands_[index];
+  int64_t offset = lane * operand.lane_stride;
+  for (const Axis& axis : group_axes_) {
+    offset += group % axis.size * axis.strides[index];
+    group /= axis.size;
+  }
+  operand.data = static_cast<char*>(operand.data) + offset * c10::elementSize(dtype);
+  return operand;
+}
+
+}  // namespace tsa::banded

@@ -1,0 +1,180 @@
+// Cuts a batch of banded systems into tiles, and presents an operand's tile as dense rows of the
+// compute type, whatever its strides and dtype.
+#pragma once
+
+#include <ATen/Dispatch.h>
+#include <ATen/OpMathType.h>
+#include <ATen/Parallel.h>
+
+#include "csrc/banded_layout.h"
+#include "csrc/cpu/kernels/simd_lanes.h"
+#include "csrc/cpu/memory.h"
+
+namespace tsa::cpu {
+inline namespace CPU_CAPABILITY {
+
+// Calls `kernel.operator()<Scalar>()` with the type that `dtype` is computed in.
+template <class Kernel>
+void with_compute_type(at::ScalarType dtype, const Kernel& kernel) {
+  AT_DISPATCH_FLOATING_AND_COMPLEX_TYPES(at::toOpMathType(dtype), "with_compute_type",
+                                         [&] { kernel.template operator()<scalar_t>(); });
+}
+
+// Neighbouring systems that one thread takes together.
+template <int64_t Width>
+struct Tile {
+  int64_t group, first_lane, lanes;
+
+  int64_t vectors() const { return at::divup(lanes, Width); }
+  int64_t padded_lanes() const { return vectors() * Width; }
+  // A ragged last vector overlaps the one before it, which is cheaper than masking.
+  int64_t lane_of(int64_t vector) const {
+    return std::min(vector * Width, std::max<int64_t>(lanes - Width, 0));
+  }
+};
+
+// Calls `make_worker(largest_tile)` once per thread, and the result with each of its tiles.
+template <int64_t Width, class MakeWorker>
+void for_each_tile(const banded::Layout& layout, int64_t max_vectors,
+                   const MakeWorker& make_worker) {
+  constexpr int64_t kRowVectorsPerThread = 192;
+  const int64_t vectors = at::divup(layout.lanes, Width);
+  const int64_t threads = std::clamp<int64_t>(
+      layout.m * vectors * layout.groups / kRowVectorsPerThread, 1, at::get_num_threads());
+
+  // Tiles are nearly equal, and as many as the threads can share evenly.
+  const int64_t multiple = threads / std::gcd(threads, layout.groups);
+  const int64_t per_group =
+      std::min(vectors, at::divup(at::divup(vectors, max_vectors), multiple) * multiple);
+  const int64_t tiles = per_group * layout.groups;
+  const Tile<Width> largest{0, 0, std::min(layout.lanes, at::divup(vectors, per_group) * Width)};
+
+  at::parallel_for(0, tiles, at::divup(tiles, threads), [&](int64_t begin, int64_t end) {
+    auto worker = make_worker(largest);
+    for (int64_t index = begin; index < end; ++index) {
+      const int64_t part = index % per_group;
+      const int64_t first = vectors * part / per_group * Width;
+      const int64_t last = std::min(layout.lanes, vectors * (part + 1) / per_group * Width);
+      worker(Tile<Width>{index / per_group, first, last - first});
+    }
+  });
+}
+
+// Rows are used where they lie when they are dense vectors of Scalar. Otherwise they pass through
+// a staging block, several at a time, so that each cache line is visited once.
+template <class Scalar>
+class TileRows {
+ public:
+  static constexpr int64_t kWidth = SimdLanes<Scalar>::kWidth;
+
+  static bool is_dense(const banded::Strided& operand) {
+    return operand.lane_stride == 1 && operand.dtype == c10::CppTypeToScalarType<Scalar>::value;
+  }
+
+  void bind(const banded::Strided& operand, int64_t m, const Tile<kWidth>& tile) {
+    operand_ = operand;
+    m_ = m;
+    lanes_ = tile.lanes;
+    pitch_ = tile.padded_lanes();
+    block_ = -1;
+    is_direct_ = is_dense(operand) && tile.lanes >= kWidth;
+    if (!is_direct_ && capacity_ < pitch_) {
+      capacity_ = pitch_;
+      staging_ = Buffer<Scalar>(kBlockRows * pitch_);
+      std::fill_n(staging_.get(), kBlockRows * pitch_, Scalar(0));
+    }
+  }
+
+  // Valid until a row of another block is asked for.
+  const Scalar* read(int64_t row) {
+    if (is_direct_) return direct(row);
+    if (row / kBlockRows != block_) {
+      block_ = row / kBlockRows;
+      transfer</*Load=*/true>();
+    }
+    return staged(row);
+  }
+
+  // Write all rows in one direction, then call flush().
+  Scalar* write(int64_t row) {
+    if (is_direct_) return direct(row);
+    if (row / kBlockRows != block_) {
+      flush();
+      block_ = row / kBlockRows;
+    }
+    return staged(row);
+  }
+
+  void flush() {
+    if (block_ >= 0) transfer</*Load=*/false>();
+    block_ = -1;
+  }
+
+  // For prefetching: where a row will be, and the elements between rows that lie `rows` apart.
+  const Scalar* place_of(int64_t row) const { return is_direct_ ? direct(row) : staged(row); }
+  int64_t distance(int64_t rows) const { return is_direct_ ? rows * operand_.row_stride : 0; }
+
+ private:
+  static constexpr int64_t kBlockRows = 16;
+
+  Scalar* direct(int64_t row) const {
+    return static_cast<Scalar*>(operand_.data) + row * operand_.row_stride;
+  }
+  Scalar* staged(int64_t row) const { return staging_.get() + row % kBlockRows * pitch_; }
+
+  template <bool Load>
+  __attribute__((noinline)) void transfer() {
+    if constexpr (std::is_same_v<Scalar, float>) {
+      if (operand_.dtype == at::kHalf) return transfer_as<Load, at::Half>();
+      if (operand_.dtype == at::kBFloat16) return transfer_as<Load, at::BFloat16>();
+    }
+    transfer_as<Load, Scalar>();
+  }
+
+  template <bool Load, class Stored>
+  void transfer_as() {
+    const int64_t first = block_ * kBlockRows, rows = std::min(kBlockRows, m_ - first);
+    const int64_t row_stride = operand_.row_stride, lane_stride = operand_.lane_stride;
+    Stored* stored = static_cast<Stored*>(operand_.data) + first * row_stride;
+    Scalar* block = staging_.get();
+
+    if (Load && lane_stride == 0) {
+      for (int64_t row = 0; row < rows; ++row) {
+        std::fill_n(block + row * pitch_, pitch_, static_cast<Scalar>(stored[row * row_stride]));
+      }
+    } else if (lane_stride == 1 && lanes_ >= kWidth) {
+      for (int64_t row = 0; row < rows; ++row) {
+        if constexpr (Load) {
+          at::vec::convert(stored + row * row_stride, block + row * pitch_, lanes_);
+        } else {
+          at::vec::convert(block + row * pitch_, stored + row * row_stride, lanes_);
+        }
+      }
+    } else if (std::is_same_v<Stored, float> && row_stride == 1) {
+      if constexpr (std::is_same_v<Stored, float> && Load) {
+        at::vec::transpose_mxn<float>(stored, lane_stride, block, pitch_, lanes_, rows);
+      } else if constexpr (std::is_same_v<Stored, float>) {
+        at::vec::transpose_mxn<float>(block, pitch_, stored, lane_stride, rows, lanes_);
+      }
+    } else {
+      for (int64_t lane = 0; lane < lanes_; ++lane) {
+        for (int64_t row = 0; row < rows; ++row) {
+          Stored& outside = stored[lane * lane_stride + row * row_stride];
+          if constexpr (Load) {
+            block[row * pitch_ + lane] = outside;
+          } else {
+            outside = block[row * pitch_ + lane];
+          }
+        }
+      }
+    }
+  }
+
+  banded::Strided operand_;
+  int64_t m_, lanes_, pitch_, block_, capacity_ = 0;
+  bool is_direct_;
+  Buffer<Scalar> staging_;
+};
+
+}  // namespace CPU_CAPABILITY
+}  // namespace tsa::cpu

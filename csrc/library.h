@@ -1,0 +1,14 @@
+// What the op families share when they define their ops.
+#pragma once
+
+#include <torch/library.h>
+
+#include <string>
+
+namespace tsa {
+
+// Defines an op whose derivatives are written in Python, and its twin `_differentiate_<name>`,
+// which carries them. Calls that need no derivative never leave C++.
+void define_differentiable(torch::Library& library, const std::string& schema);
+
+}  // namespace tsa

@@ -1,0 +1,67 @@
+#include "csrc/npu/launch.h"
+
+#include <acl/acl.h>
+#include <torch_npu/csrc/core/npu/NPUFormat.h>
+#include <torch_npu/csrc/core/npu/NPUFunctions.h>
+#include <torch_npu/csrc/core/npu/NPUStream.h>
+#include <torch_npu/csrc/framework/OpCommand.h>
+
+#include <regex>
+
+namespace tsa::npu {
+
+Launcher::Launcher(const char* op, at::Device device) : op_(op), guard_(device) {
+  static const std::regex built_for(TSA_NPU_SOCS);
+  const char* soc = aclrtGetSocName();
+  TORCH_CHECK(soc && std::regex_match(soc, built_for), op, ": the kernels were built for dav-",
+              TSA_NPU_ARCH, " (", TSA_NPU_SOCS, ") but this chip is ", soc ? soc : "unknown",
+              "; reinstall torch_sparse_ascend on this machine, or with TSA_NPU_CHIP set");
+
+  constexpr int32_t kVectorCoreLimit = 1;
+  device_.vector_cores = c10_npu::GetDeviceResLimit(device.index(), kVectorCoreLimit);
+  // The top 8 KiB belong to the Ascend C library.
+  device_.ub_bytes = (TSA_NPU_ARCH == 3510 ? 248 : 184) << 10;
+  const aclError status =
+      aclrtGetDeviceInfo(device.index(), ACL_DEV_ATTR_L2_CACHE_SIZE, &device_.l2_bytes);
+  TORCH_CHECK(status == ACL_SUCCESS, op, ": asking for the L2 size gave ACL error ", status);
+}
+
+void Launcher::operator()(std::function<void(void*)> kernel) const {
+  // stream(false) does not wait for the task queue, so launching on it here would overtake it.
+  void* stream = c10_npu::getCurrentNPUStream().stream(false);
+  at_npu::native::OpCommand::RunOpApi(op_, [kernel = std::move(kernel), stream] {
+    kernel(stream);
+    return 0;
+  });
+}
+
+ascend::Dtype kernel_dtype(const at::Tensor& tensor) {
+  switch (tensor.scalar_type()) {
+    case at::kHalf:
+      return ascend::Dtype::kHalf;
+    case at::kBFloat16:
+      return ascend::Dtype::kBFloat16;
+    default:
+      TORCH_INTERNAL_ASSERT(tensor.scalar_type() == at::kFloat);
+      return ascend::Dtype::kFloat;
+  }
+}
+
+at::Tensor dense_input(const at::Tensor& tensor, at::IntArrayRef shape) {
+  // Fresh tensors report NCHW or NCDHW by rank alone.
+  const int64_t format = at_npu::native::get_npu_format(tensor);
+  const bool is_plain = format == ACL_FORMAT_ND || format == ACL_FORMAT_NCHW ||
+                        format == ACL_FORMAT_NHWC || format == ACL_FORMAT_NCDHW;
+  const at::Tensor plain =
+      is_plain ? tensor : at_npu::native::npu_format_cast(tensor, ACL_FORMAT_ND);
+  return plain.expand(shape).contiguous();
+}
+
+void fill_densely(at::Tensor& output, c10::function_ref<void(const at::Tensor&)> fill) {
+  if (output.is_contiguous()) return fill(output);
+  const at::Tensor dense = at::empty(output.sizes(), output.options());
+  fill(dense);
+  output.copy_(dense);
+}
+
+}  // namespace tsa::npu

@@ -1,0 +1,150 @@
+// Makes banded solutions accurate componentwise. `Lanes` is described in banded_qr.h.
+//
+// Row scaling cures badly scaled rows, but a badly scaled column then shrinks its neighbours' share
+// of each row. That shows as row sizes far apart or, if the rows came equilibrated, as small
+// pivots. Only such systems pay for a residual. Where that is too large, they are solved again with
+// one scale for all rows, under which QR is blind to column scales. If that fails too, they go back
+// to row scaling and are refined. No system's result depends on the others in its tile.
+#pragma once
+
+#include "csrc/portable/banded_qr.h"
+
+namespace tsa::banded {
+
+// The operands that a sweep can have. The last two are the solver's own.
+enum class Vector { kB, kX, kSolution, kCorrection };
+
+enum class Decision { kSuspect, kConfirm, kReconfirm, kUseOneScale, kUseRowScales };
+
+template <class Lanes>
+struct Refinement {
+  using Value = typename Lanes::Value;
+  using Real = typename Lanes::Real;
+  using Mask = typename Lanes::Mask;
+  using Number = typename Lanes::Number;
+  using Limits = Range<Number>;
+
+  // Unrefined, the backward error is about the roundoff times either of these.
+  static constexpr Number kMaxRowSpread = 64;
+  static constexpr Number kMaxInversePivot = 64;
+  // Just above the error of the residual itself.
+  static constexpr Number kTolerance = 16 * Limits::kRoundoff;
+  static constexpr int kOneScaleRounds = 2;
+  // A round gains about a mantissa, and an unknown on a penalty row can be 2^-120 of the others.
+  static constexpr int kRowScaleRounds = 8;
+
+  struct State {
+    Real least_size;  // rows are scaled as if they were at least this large
+    Real largest_row, largest_scale, largest_inverse_pivot;
+    Real doubt;   // 1 while the system may be inaccurate, then 0
+    Real excess;  // of the residual over its tolerance
+  };
+
+  struct Scratch {
+    Value term;
+    Real size, bound;
+    Mask matters;
+  };
+
+  // Solves one tile. `Solver` provides:
+  //   sweep_down(vector), sweep_up(vector)
+  //   measure()            puts the solution's residual in the correction, by residual() below
+  //   decide(decision)     calls decide() below, and returns whether any system is doubtful
+  //   update(restart)      adds the correction to each doubtful solution, or else replaces it
+  //   deliver()            copies the solution to x
+  template <class Solver>
+  static TSA_KERNEL_FN void solve(Solver& solver) {
+    solver.sweep_down(Vector::kB);
+    if (!solver.decide(Decision::kSuspect)) return solver.sweep_up(Vector::kX);
+
+    solver.sweep_up(Vector::kSolution);
+    for (int round = 0; round < kOneScaleRounds + kRowScaleRounds; ++round) {
+      solver.measure();
+      if (!solver.decide(round == 0 ? Decision::kConfirm : Decision::kReconfirm)) break;
+      const bool restart = round == 0 || round == kOneScaleRounds;
+      if (restart) solver.decide(round == 0 ? Decision::kUseOneScale : Decision::kUseRowScales);
+      solver.sweep_down(restart ? Vector::kB : Vector::kCorrection);
+      solver.sweep_up(Vector::kCorrection);
+      solver.update(restart);
+    }
+    solver.deliver();
+  }
+
+  static TSA_KERNEL_FN void start(Lanes& lanes, State& state) {
+    lanes.fill(state.least_size, Limits::kSmallest);
+    lanes.fill(state.largest_row, 0);
+    lanes.fill(state.largest_scale, 0);
+    lanes.fill(state.largest_inverse_pivot, 0);
+    lanes.fill(state.excess, 0);
+  }
+
+  // Call it for the steps that take in a real row. That leaves out the last K pivots, which are
+  // small in any ill-conditioned matrix, however well it is scaled.
+  template <class Step>
+  static TSA_KERNEL_FN void observe(Lanes& lanes, State& state, const Step& step) {
+    lanes.max(state.largest_row, state.largest_row, step.size);
+    lanes.max(state.largest_scale, state.largest_scale, step.scale);
+    lanes.max(state.largest_inverse_pivot, state.largest_inverse_pivot, step.inverse_pivot);
+  }
+
+  static TSA_KERNEL_FN void decide(Lanes& lanes, Decision decision, State& state, Mask& doubtful,
+                                   Real& scratch) {
+    if (decision == Decision::kSuspect) {
+      // The smallest row times its scale is at least 2.
+      lanes.mul(scratch, state.largest_row, state.largest_scale);
+      lanes.mul_number(scratch, scratch, kMaxInversePivot / (2 * kMaxRowSpread));
+      lanes.max(scratch, scratch, state.largest_inverse_pivot);
+      lanes.at_least(doubtful, scratch, kMaxInversePivot);
+      lanes.fill(state.doubt, 1);
+    } else if (decision == Decision::kConfirm) {
+      // A NaN here is the answer to a singular system.
+      lanes.at_least(doubtful, state.excess, Limits::kSmallest);
+    } else if (decision == Decision::kReconfirm) {
+      // A NaN here is an attempt that failed.
+      Mask& accurate = doubtful;
+      lanes.mul_number(scratch, state.excess, -1);
+      lanes.at_least(accurate, scratch, -Limits::kSmallest);
+      lanes.fill(scratch, -1);
+      lanes.keep(scratch, accurate, 0);
+      lanes.at_least(doubtful, scratch, 0);
+    } else if (decision == Decision::kUseOneScale) {
+      lanes.copy(state.least_size, state.largest_row);
+      lanes.at_least(doubtful, state.doubt, 1);
+    } else {
+      lanes.fill(state.least_size, Limits::kSmallest);
+      lanes.at_least(doubtful, state.doubt, 1);
+    }
+    lanes.keep(state.doubt, doubtful, 0);
+    lanes.at_least(doubtful, state.doubt, 1);
+    lanes.fill(state.excess, 0);
+  }
+
+  // One row of b - A x.
+  template <int Bands>
+  static TSA_KERNEL_FN void residual(Lanes& lanes, State& state, const Value& b,
+                                     const Value (&row)[Bands], const Value (&x)[Bands],
+                                     Value& residual, Scratch& scratch) {
+    lanes.magnitude(scratch.bound, b);
+    TSA_UNROLL
+    for (int j = 0; j < Bands; ++j) {
+      lanes.mul(scratch.term, row[j], x[j]);
+      lanes.sub(residual, j == 0 ? b : residual, scratch.term);
+      lanes.magnitude(scratch.size, scratch.term);
+      lanes.add(scratch.bound, scratch.bound, scratch.size);
+    }
+    // Rounding noise stays out of the correction, which an ill-conditioned matrix would blow up.
+    lanes.magnitude(scratch.size, residual);
+    lanes.mul_number(scratch.bound, scratch.bound, kTolerance / 4);
+    lanes.sub(scratch.size, scratch.size, scratch.bound);
+    lanes.at_least(scratch.matters, scratch.size, 0);
+    lanes.keep(residual, scratch.matters, 0);
+
+    // The rest of the tolerance. A sum, unlike a maximum, keeps a NaN on every back end.
+    lanes.mul_number(scratch.bound, scratch.bound, 3);
+    lanes.max(scratch.size, scratch.size, scratch.bound);
+    lanes.sub(scratch.size, scratch.size, scratch.bound);
+    lanes.add(state.excess, state.excess, scratch.size);
+  }
+};
+
+}  // namespace tsa::banded

@@ -1,0 +1,11 @@
+// Headers in this folder compile for every back end: no torch, no STL, no lambdas.
+#pragma once
+
+// Device code defines its own qualifiers before including any of them.
+#ifndef TSA_KERNEL_FN
+#define TSA_KERNEL_FN inline __attribute__((always_inline))
+#endif
+
+#ifndef TSA_UNROLL
+#define TSA_UNROLL _Pragma("GCC unroll 16")
+#endif

@@ -1,0 +1,222 @@
+"""Builds the CPU library always, and the Ascend libraries when torch_npu is installed.
+
+The options are environment variables: see docs/install.md.
+"""
+
+import ctypes
+import importlib.util
+import json
+import os
+import platform
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+import sysconfig
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NoReturn
+
+import ninja
+from setuptools import Extension, setup
+from setuptools.command.build_ext import build_ext
+
+# Otherwise torch imports torch_npu, which fails wherever CANN is missing.
+os.environ["TORCH_DEVICE_BACKEND_AUTOLOAD"] = "0"
+if importlib.util.find_spec("torch") is None:
+    # pip's isolated build hides the user's packages.
+    sys.path.append(sysconfig.get_path("platlib"))
+try:
+    import torch
+except ImportError:
+    sys.exit(
+        "torch_sparse_ascend is built against the torch that will run it, and none is visible. "
+        "Install torch, setuptools and ninja, then install again with --no-build-isolation."
+    )
+
+ROOT = Path(__file__).resolve().parent
+PACKAGE = "torch_sparse_ascend"
+TORCH = Path(torch.__file__).parent
+
+# In link order: an inline function that several objects share is taken from the first, so the
+# first must run on every CPU.
+INSTRUCTION_SETS = {"DEFAULT": ""}
+if platform.machine() == "x86_64":
+    INSTRUCTION_SETS["AVX2"] = "-mavx2 -mfma -mf16c -mprfchw"
+    INSTRUCTION_SETS["AVX512"] = "-mavx512f -mavx512bw -mavx512vl -mavx512dq -mfma -mf16c -mprfchw"
+
+
+@dataclass(frozen=True)
+class Chip:
+    arch: int
+    soc_pattern: str
+
+
+# A bare "Ascend910B" is a first-generation 910, not an Atlas A2.
+CHIPS = {
+    "a2": Chip(2201, "Ascend910B[0-9].*"),
+    "a3": Chip(2201, "Ascend910_93.*"),
+    "950": Chip(3510, "Ascend950.*"),
+}
+
+
+@dataclass(frozen=True)
+class AscendToolchain:
+    torch_npu: Path
+    cann: Path
+    bisheng: str
+    arch: int
+
+
+def stop_npu_build(reason: str) -> NoReturn:
+    sys.exit(
+        f"torch_npu is installed, but the NPU kernels cannot be built: {reason}. "
+        "To build for the CPU alone, set TSA_CPU_ONLY=1."
+    )
+
+
+def detect_chip(cann: Path) -> str:
+    advice = f"set TSA_NPU_CHIP to one of {', '.join(CHIPS)}"
+    try:
+        get_soc_name = ctypes.CDLL(str(cann / "lib64/libascendcl.so")).aclrtGetSocName
+    except OSError as error:
+        stop_npu_build(f"the chip cannot be detected ({error}); {advice}")
+    get_soc_name.restype = ctypes.c_char_p
+    soc = (get_soc_name() or b"").decode()
+    for name, chip in CHIPS.items():
+        if re.fullmatch(chip.soc_pattern, soc):
+            return name
+    stop_npu_build(f"found {soc or 'no chip'}, not an Atlas A2, A3 or Ascend 950; {advice}")
+
+
+def find_ascend_toolchain() -> AscendToolchain | None:
+    torch_npu = importlib.util.find_spec("torch_npu")
+    if torch_npu is None or os.environ.get("TSA_CPU_ONLY") == "1":
+        return None
+    if not os.environ.get("ASCEND_HOME_PATH"):
+        stop_npu_build("ASCEND_HOME_PATH is not set; source the CANN toolkit's set_env.sh")
+    cann = Path(os.environ["ASCEND_HOME_PATH"])
+    bisheng = shutil.which("bisheng")
+    if bisheng is None:
+        stop_npu_build("bisheng is not on PATH; source the CANN toolkit's set_env.sh")
+    chip = os.environ.get("TSA_NPU_CHIP", "").lower() or detect_chip(cann)
+    if chip not in CHIPS:
+        stop_npu_build(f"TSA_NPU_CHIP is {chip!r}, not one of {', '.join(CHIPS)}")
+    return AscendToolchain(Path(torch_npu.origin).parent, cann, bisheng, CHIPS[chip].arch)
+
+
+def quote(*words: object) -> str:
+    return ninja.escape(shlex.join(map(str, words)))
+
+
+def sources(*patterns: str) -> list[Path]:
+    return sorted(path for pattern in patterns for path in ROOT.glob(pattern))
+
+
+def write_host_rules(plan: ninja.Writer) -> None:
+    compiler = os.environ.get("CXX", "c++")
+    abi = f"-D_GLIBCXX_USE_CXX11_ABI={int(torch.compiled_with_cxx11_abi())}"
+    includes = quote("-I", ROOT, "-isystem", TORCH / "include")
+    plan.rule(
+        "compile",
+        f"{compiler} -std=c++20 -O3 -DNDEBUG -fPIC -fopenmp -fvisibility=hidden "
+        # GCC 12 reports its own AVX-512 intrinsics as uninitialised.
+        "-Wall -Wno-maybe-uninitialized -Wno-uninitialized "
+        f"-fno-math-errno {abi} {includes} $flags {os.environ.get('CXXFLAGS', '')} "
+        "-MMD -MF $out.d -c $in -o $out",
+        description="compile $out",
+        depfile="$out.d",
+        deps="gcc",
+    )
+    plan.rule(
+        "link",
+        f"{compiler} -shared -fopenmp $in -o $out {quote('-L', TORCH / 'lib')} -ltorch_cpu -lc10 "
+        f"$flags -Wl,--no-undefined,--allow-shlib-undefined {os.environ.get('LDFLAGS', '')}",
+        description="link $out",
+    )
+
+
+def compile_all(plan: ninja.Writer, pattern: str, folder: str, flags: str = "") -> list[str]:
+    objects = []
+    for source in sources(pattern):
+        target = str(folder / source.relative_to(ROOT).with_suffix(".o"))
+        objects += plan.build(target, "compile", str(source), variables={"flags": flags})
+    return objects
+
+
+def plan_core(plan: ninja.Writer) -> list[str]:
+    objects = compile_all(plan, "csrc/*.cpp", "core") + compile_all(plan, "csrc/cpu/*.cpp", "core")
+    for name, flags in INSTRUCTION_SETS.items():
+        flags += f" -DCPU_CAPABILITY={name} -DCPU_CAPABILITY_{name}"
+        objects += compile_all(plan, "csrc/cpu/kernels/*.cpp", name, flags)
+    return plan.build("_core.so", "link", objects, variables={"flags": "-Wl,-soname,_core.so"})
+
+
+def plan_npu(plan: ninja.Writer, toolchain: AscendToolchain) -> list[str]:
+    folder = f"dav-{toolchain.arch}"
+    plan.rule(
+        "bisheng",
+        f"{quote(toolchain.bisheng)} -x asc -O3 -std=c++17 -fPIC -shared --npu-arch={folder} "
+        f"{quote('-I', ROOT)} $in -o $out",
+        description="bisheng $out",
+    )
+    headers = sources("ascend_kernels/*.h", "csrc/portable/*.h")
+    kernels = plan.build(
+        f"{folder}/lib_ascend_kernels.so",
+        "bisheng",
+        [str(path) for path in sources("ascend_kernels/*.asc")],
+        implicit=[toolchain.bisheng, *map(str, headers)],
+    )
+    includes = quote("-isystem", toolchain.torch_npu / "include")
+    link_flags = quote(
+        *("-L", folder, "-l_ascend_kernels", "-Wl,-rpath,$ORIGIN"),
+        *("-L", toolchain.torch_npu / "lib", "-ltorch_npu"),
+        *("-L", toolchain.cann / "lib64", "-lascendcl"),
+    )
+    socs = "|".join(chip.soc_pattern for chip in CHIPS.values() if chip.arch == toolchain.arch)
+    defines = quote(f"-DTSA_NPU_ARCH={toolchain.arch}", f'-DTSA_NPU_SOCS="{socs}"')
+    objects = compile_all(plan, "csrc/npu/*.cpp", folder, f"{includes} {defines}")
+    return kernels + plan.build(
+        f"{folder}/_npu.so",
+        "link",
+        [*objects, "_core.so"],
+        implicit=kernels,
+        variables={"flags": link_flags},
+    )
+
+
+class BuildWithNinja(build_ext):
+    """torch's own BuildExtension cannot give one source file several sets of flags."""
+
+    def run(self) -> None:
+        toolchain = find_ascend_toolchain()
+        # One folder per torch, whose headers ninja does not track.
+        folder = ROOT / "build" / f"torch-{torch.__version__}"
+        folder.mkdir(parents=True, exist_ok=True)
+        with open(folder / "build.ninja", "w") as file:
+            plan = ninja.Writer(file)
+            write_host_rules(plan)
+            libraries = plan_core(plan) + (plan_npu(plan, toolchain) if toolchain else [])
+        jobs = os.environ.get("MAX_JOBS", str(len(os.sched_getaffinity(0))))
+        command = [Path(ninja.BIN_DIR, "ninja"), "-j", jobs, *([] if self.verbose else ["--quiet"])]
+        if subprocess.run(command, cwd=folder).returncode != 0:
+            sys.exit("torch_sparse_ascend did not compile: the compiler's message is above.")
+
+        package = (ROOT if self.inplace else Path(self.build_lib)) / PACKAGE
+        package.mkdir(parents=True, exist_ok=True)
+        # Unlink rather than overwrite: a running process may have the old files mapped.
+        for stale in package.glob("*.so"):
+            stale.unlink()
+        for library in libraries:
+            shutil.copy2(folder / library, package)
+        build = {"torch": torch.__version__, "npu_arch": toolchain and toolchain.arch}
+        (package / "_build.json").write_text(json.dumps(build))
+
+
+setup(
+    # Marks the wheel as platform-specific; BuildWithNinja knows the sources.
+    ext_modules=[Extension(f"{PACKAGE}._core", sources=[])],
+    cmdclass={"build_ext": BuildWithNinja},
+    install_requires=["torch=={}.{}.*".format(*torch.__version__.split("."))],
+)

@@ -1,0 +1,65 @@
+"""Helpers that the tests of every op family share."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+
+ROOT = Path(__file__).resolve().parents[1]
+
+ops = torch.ops.sparse_ascend
+
+
+def wide(tensor):
+    """The tensor on the CPU, in double precision."""
+    return tensor.cpu().to(torch.promote_types(tensor.dtype, torch.float64))
+
+
+def uniform(*shape, dtype=torch.float32, low=-1.0, high=1.0):
+    sample = torch.rand(shape, dtype=torch.promote_types(dtype, torch.float64))
+    return (sample * (high - low) + low).to(dtype)
+
+
+def on(device, *tensors):
+    """Copies that keep their strides and storage offset, unlike `to`."""
+
+    def move(tensor):
+        storage = torch.empty(0, dtype=tensor.dtype).set_(tensor.untyped_storage())
+        moved = storage.to(device, copy=True)
+        return moved.as_strided(tensor.shape, tensor.stride(), tensor.storage_offset())
+
+    return [move(tensor) for tensor in tensors]
+
+
+def assert_close(actual, expected, ulps=30):
+    """Within `ulps` of the largest expected entry, in the precision of `actual`."""
+    if actual.dtype in (torch.float16, torch.bfloat16):
+        ulps = min(ulps, 4)
+    expected = wide(torch.as_tensor(expected))
+    scale = expected.abs().max().item() if expected.numel() else 0
+    tolerance = ulps * torch.finfo(actual.dtype).eps * scale
+    torch.testing.assert_close(wide(actual), expected, rtol=0, atol=tolerance)
+
+
+def message_of(exception, function, *args, **kwargs):
+    with pytest.raises(exception) as caught:
+        function(*args, **kwargs)
+    return str(caught.value).splitlines()[0]
+
+
+def opcheck(op, args, kwargs=None):
+    checks = ["test_schema", "test_faketensor", "test_aot_dispatch_dynamic"]
+    # torch runs this one on its own devices only.
+    if args[0].device.type != "npu":
+        checks.append("test_autograd_registration")
+    torch.library.opcheck(op, args, kwargs, test_utils=checks)
+
+
+def run_python(*arguments, cwd=ROOT, **environment):
+    command = [sys.executable, *map(str, arguments)]
+    return subprocess.run(
+        command, cwd=cwd, env=os.environ | environment, capture_output=True, text=True
+    )
