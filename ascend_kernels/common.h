@@ -6,7 +6,8 @@
 #include "ascend_kernels/device.h"
 #include "kernel_operator.h"
 
-#define TSA_KERNEL_FN __aicore__ inline
+// The AI core limits the depth of calls.
+#define TSA_KERNEL_FN __aicore__ inline __attribute__((always_inline))
 #define TSA_UNROLL
 
 namespace tsa::ascend {

@@ -24,7 +24,7 @@ SHAPES = [
     (128, 65536),
 ]
 LIBRARIES = {"LAPACK": peers.lapack, "pentapy": peers.pentapy_solver, "JAX": peers.jax_scan}
-NUMBA_TILES = (128, 512, 2048)
+NUMBA_TILES = (64, 256, 1024)
 
 
 def draw_shapes(seed: int) -> list[tuple[int, int]]:

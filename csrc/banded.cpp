@@ -12,11 +12,12 @@ namespace {
 // Checks operands of one rank, m, device and dtype, and returns the shape that they broadcast to.
 c10::SymDimVector check_operands(const char* op, c10::ArrayRef<Argument> operands) {
   const Argument& last = operands.back();
+  const auto others = operands.slice(0, operands.size() - 1);
+  for (const Argument& operand : others) check_same_kind(op, operand, last);
   TORCH_CHECK_VALUE(last.tensor.dim() > 0, op, ": ", last.name,
                     " has no axes; it must have shape [m, *batch]");
   c10::SymDimVector shape(last.tensor.sym_sizes());
-  for (const Argument& operand : operands.slice(0, operands.size() - 1)) {
-    check_same_kind(op, operand, last);
+  for (const Argument& operand : others) {
     const c10::SymIntArrayRef sizes = operand.tensor.sym_sizes();
     TORCH_CHECK_VALUE(
         sizes.size() == shape.size() && sizes[0].sym_eq(shape[0]).expect_true(__FILE__, __LINE__),

@@ -7,6 +7,10 @@ std::string dtype_name(at::ScalarType dtype) {
 }
 
 void check_same_kind(const char* op, const Argument& argument, const Argument& reference) {
+  for (const Argument& given : {argument, reference}) {
+    TORCH_CHECK_VALUE(given.tensor.defined(), op, ": ", given.name,
+                      " is None; it must be a tensor");
+  }
   const at::Tensor &actual = argument.tensor, &expected = reference.tensor;
   TORCH_CHECK_VALUE(actual.device() == expected.device(), op, ": ", argument.name, " is on ",
                     actual.device(), " but ", reference.name, " is on ", expected.device(),

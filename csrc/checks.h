@@ -13,7 +13,7 @@ struct Argument {
 // The dtype as Python spells it, such as "torch.float32".
 std::string dtype_name(at::ScalarType dtype);
 
-// Checks that `argument` has the device and the dtype of `reference`.
+// Checks that both were given, and that `argument` has the device and the dtype of `reference`.
 void check_same_kind(const char* op, const Argument& argument, const Argument& reference);
 
 // Checks that the argument's device computes in its dtype, which must be floating or complex.

@@ -21,5 +21,5 @@ def promote_halves_under_autocast(op: OpOverload) -> None:
         with torch._C._ExcludeDispatchKeyGuard(DispatchKeySet(key)):
             return op(*map(promote, args), **kwargs)
 
-    for key in (DispatchKey.AutocastCPU, DispatchKey.AutocastPrivateUse1):
-        library.impl(op, partial(call, key), key.name)
+    for name in ("AutocastCPU", "AutocastPrivateUse1"):
+        library.impl(op, partial(call, getattr(DispatchKey, name)), name)

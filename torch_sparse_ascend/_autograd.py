@@ -70,7 +70,7 @@ def register_derivatives(op: OpOverload, formulas: type[Derivatives]) -> None:
             return ctx.formulas.jvp(primals, tangents)
 
     name = op._schema.name.split("::")[1]
-    methods = {
+    methods: dict[str, Any] = {
         "forward": forward,
         "backward": backward,
         "jvp": jvp,

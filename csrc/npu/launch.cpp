@@ -2,7 +2,6 @@
 
 #include <acl/acl.h>
 #include <torch_npu/csrc/core/npu/NPUFormat.h>
-#include <torch_npu/csrc/core/npu/NPUFunctions.h>
 #include <torch_npu/csrc/core/npu/NPUStream.h>
 #include <torch_npu/csrc/framework/OpCommand.h>
 
@@ -17,19 +16,23 @@ Launcher::Launcher(const char* op, at::Device device) : op_(op), guard_(device) 
               TSA_NPU_ARCH, " (", TSA_NPU_SOCS, ") but this chip is ", soc ? soc : "unknown",
               "; reinstall torch_sparse_ascend on this machine, or with TSA_NPU_CHIP set");
 
-  constexpr int32_t kVectorCoreLimit = 1;
-  device_.vector_cores = c10_npu::GetDeviceResLimit(device.index(), kVectorCoreLimit);
+  // stream(false) does not wait for the task queue, so launching on it here would overtake it.
+  stream_ = c10_npu::getCurrentNPUStream().stream(false);
+  const auto check = [&](aclError status, const char* what) {
+    TORCH_CHECK(status == ACL_SUCCESS, op, ": asking for ", what, " gave ACL error ", status);
+  };
+  uint32_t vector_cores = 0;
+  check(aclrtGetStreamResLimit(stream_, ACL_RT_DEV_RES_VECTOR_CORE, &vector_cores),
+        "the stream's vector cores");
+  device_.vector_cores = vector_cores;
+  check(aclrtGetDeviceInfo(device.index(), ACL_DEV_ATTR_L2_CACHE_SIZE, &device_.l2_bytes),
+        "the L2 size");
   // The top 8 KiB belong to the Ascend C library.
   device_.ub_bytes = (TSA_NPU_ARCH == 3510 ? 248 : 184) << 10;
-  const aclError status =
-      aclrtGetDeviceInfo(device.index(), ACL_DEV_ATTR_L2_CACHE_SIZE, &device_.l2_bytes);
-  TORCH_CHECK(status == ACL_SUCCESS, op, ": asking for the L2 size gave ACL error ", status);
 }
 
 void Launcher::operator()(std::function<void(void*)> kernel) const {
-  // stream(false) does not wait for the task queue, so launching on it here would overtake it.
-  void* stream = c10_npu::getCurrentNPUStream().stream(false);
-  at_npu::native::OpCommand::RunOpApi(op_, [kernel = std::move(kernel), stream] {
+  at_npu::native::OpCommand::RunOpApi(op_, [kernel = std::move(kernel), stream = stream_] {
     kernel(stream);
     return 0;
   });

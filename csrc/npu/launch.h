@@ -25,6 +25,7 @@ class Launcher {
   const char* op_;
   c10::DeviceGuard guard_;
   ascend::Device device_;
+  void* stream_;
 };
 
 ascend::Dtype kernel_dtype(const at::Tensor& tensor);

@@ -32,7 +32,7 @@ def bands_of(matrix, k=2):
 
 def dense_solve(*system, transpose=False):
     """By the inverse, since torch's own solve has a wrong second forward derivative."""
-    *bands, b = map(wide, system)
+    *bands, b = torch.broadcast_tensors(*map(wide, system))
     return (dense(bands, transpose).inverse() @ b.movedim(0, -1)[..., None])[..., 0].movedim(-1, 0)
 
 

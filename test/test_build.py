@@ -1,0 +1,44 @@
+"""The build and the import stop, with the reason, instead of giving less than was asked for."""
+
+import json
+import os
+
+import pytest
+from support import run_python
+
+
+def build(tmp_path, **environment):
+    return run_python("setup.py", "-q", "build_ext", "--build-lib", tmp_path, **environment)
+
+
+@pytest.mark.only("npu")
+@pytest.mark.parametrize(
+    "environment, reason",
+    [
+        ({"ASCEND_HOME_PATH": ""}, "ASCEND_HOME_PATH is not set"),
+        ({"PATH": os.defpath}, "bisheng is not on PATH"),
+        ({"TSA_NPU_CHIP": "310p"}, "TSA_NPU_CHIP is '310p', not one of a2, a3, 950"),
+        ({"ASCEND_HOME_PATH": "/nonexistent"}, "the chip cannot be detected"),
+    ],
+)
+def test_npu_half_that_cannot_be_built_stops_the_build(environment, reason, tmp_path):
+    run = build(tmp_path, **environment)
+    assert run.returncode != 0
+    assert reason in run.stderr
+    assert "TSA_CPU_ONLY=1" in run.stderr
+
+
+@pytest.mark.only("npu")
+def test_cpu_only_build_needs_no_toolkit(tmp_path):
+    run = build(tmp_path, TSA_CPU_ONLY="1", ASCEND_HOME_PATH="")
+    assert run.returncode == 0, run.stderr
+    package = tmp_path / "torch_sparse_ascend"
+    assert [library.name for library in package.glob("*.so")] == ["_core.so"]
+    assert json.loads((package / "_build.json").read_text())["npu_arch"] is None
+
+
+@pytest.mark.only("cpu")
+def test_import_under_another_torch_is_refused():
+    run = run_python("-c", "import torch; torch.__version__ = '2.1.0'; import torch_sparse_ascend")
+    assert "RuntimeError: torch_sparse_ascend was built for torch" in run.stderr
+    assert "this is torch 2.1.0" in run.stderr

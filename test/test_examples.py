@@ -1,0 +1,44 @@
+import re
+
+import pytest
+from support import ROOT, run_python
+
+
+def run_example(name, *arguments, cwd):
+    run = run_python(ROOT / "examples" / name, *arguments, cwd=cwd)
+    assert run.returncode == 0, run.stderr
+    return run.stdout
+
+
+def numbers_after(label, text):
+    return [float(number) for number in re.findall(rf"{label} +([-+.e\d]+)", text)]
+
+
+def test_co2_demo_learns_its_penalty(device, tmp_path):
+    options = ["--device=npu", "--dtype=float32", "--backend=aot_eager"] if device == "npu" else []
+    output = run_example("co2_smoother.py", "--steps=4", *options, cwd=tmp_path)
+
+    errors = numbers_after("held-out RMSE", output)
+    assert errors[-1] < errors[0] - 0.01
+    (difference,) = numbers_after("difference from SciPy:", output)
+    assert difference < (0.05 if device == "npu" else 1e-7)
+    assert (tmp_path / "co2_smoother.png").stat().st_size > 10_000
+
+
+@pytest.mark.only("cpu")
+@pytest.mark.parametrize(
+    "page",
+    [
+        page
+        for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+        if page.stem != "stand-in"
+    ],
+    ids=lambda page: page.name,
+)
+def test_documentation(page, tmp_path, monkeypatch):
+    """Links resolve, and the Python blocks of a page run in order."""
+    text = page.read_text()
+    for target in re.findall(r"\]\((?!http)([^)#]+)", text):
+        assert (page.parent / target).exists(), target
+    monkeypatch.chdir(tmp_path)
+    exec("\n".join(re.findall(r"```python\n(.*?)```", text, re.DOTALL)), {"__name__": page.stem})
