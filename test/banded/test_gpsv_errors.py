@@ -71,7 +71,10 @@ def test_integers():
 @pytest.mark.only("npu")
 def test_float64_on_the_npu():
     doubles = [tensor.double().npu() for tensor in dominant(4, 3)]
-    assert_expected_inline(message_of(NotImplementedError, gpsv, *doubles), """""")
+    assert_expected_inline(
+        message_of(NotImplementedError, gpsv, *doubles),
+        """gpsv_interleaved_batch: b has dtype torch.float64; on the NPU it must be float32, float16 or bfloat16""",
+    )
 
 
 @pytest.mark.parametrize("index", range(6))

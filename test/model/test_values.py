@@ -68,19 +68,19 @@ def test_reduce_max_covers_count_elements_and_keeps_nan(x):
     assert result_of("largest", x, (), 64).isnan()
 
 
-@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
-def test_casts_round_as_torch_does(dtype):
+@pytest.mark.parametrize("narrow", [torch.float16, torch.bfloat16])
+def test_casts_round_as_torch_does(narrow):
     # Every 16-bit value, each midpoint between two of them, and the floats next to those.
-    exact = torch.arange(-(2**15), 2**15).short().view(dtype).double()
+    exact = torch.arange(-(2**15), 2**15).short().view(narrow).double()
     middle = ((exact + exact.roll(1)) / 2).float()
     x = torch.cat(
         [exact.float(), middle, middle.nextafter(middle * 2), middle.nextafter(middle / 2)]
     )
     x[:2] = torch.tensor([65520.0, torch.finfo().max])
 
-    y = result_of("round_trip", x, x.shape, dtype == torch.float16, blocks=len(x) // 64)
+    y = result_of("round_trip", x, x.shape, narrow == torch.float16, blocks=len(x) // 64)
 
-    assert_same(y, x.to(dtype).float())
+    assert_same(y, x.to(narrow).float())
 
 
 @pytest.mark.parametrize(("right_padding", "tail"), [(0, nan), (1, 7.0)])
