@@ -19,10 +19,10 @@ c10::SymDimVector check_operands(const char* op, c10::ArrayRef<Argument> operand
   c10::SymDimVector shape(last.tensor.sym_sizes());
   for (const Argument& operand : others) {
     const c10::SymIntArrayRef sizes = operand.tensor.sym_sizes();
-    TORCH_CHECK_VALUE(
-        sizes.size() == shape.size() && sizes[0].sym_eq(shape[0]).expect_true(__FILE__, __LINE__),
-        op, ": ", operand.name, " has shape ", sizes, " but ", last.name, " has ",
-        last.tensor.sym_sizes(), "; both must be [m, *batch], with one rank and one m");
+    TORCH_CHECK_VALUE(sizes.size() == shape.size() && is_expected(sizes[0], shape[0]), op, ": ",
+                      operand.name, " has shape ", sizes, " but ", last.name, " has ",
+                      last.tensor.sym_sizes(),
+                      "; both must be [m, *batch], with one rank and one m");
     for (size_t axis = 1; axis < shape.size(); ++axis) {
       const auto size = broadcast_size(shape[axis], sizes[axis]);
       TORCH_CHECK_VALUE(size, op, ": ", operand.name, " has shape ", sizes, "; its batch axis ",

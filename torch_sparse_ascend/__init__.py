@@ -1,6 +1,10 @@
-"""Fast, differentiable banded solves for PyTorch, on CPU and Ascend NPU.
+"""Fast, differentiable banded, sparse and triangular linear algebra, on CPU and Ascend NPU.
 
-Importing the package registers its ops under `torch.ops.sparse_ascend`.
+Importing the package also registers its ops under `torch.ops.sparse_ascend`.
 """
 
-from . import _banded  # noqa: F401
+from . import _banded_rules, _sparse_rules  # noqa: F401
+from ._sparse_functions import sddmm, spmm, spmv
+from ._sparse_matrix import SparseMatrix
+
+__all__ = ["SparseMatrix", "sddmm", "spmm", "spmv"]

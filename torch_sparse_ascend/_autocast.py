@@ -1,25 +1,46 @@
-"""Autocast rules. `torch.library.register_autocast` refuses keyword arguments."""
+"""Autocast rules. `torch.library.register_autocast` refuses keywords and ignores the region."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import torch
+from torch import Tensor
 from torch._C import DispatchKey, DispatchKeySet
 from torch._ops import OpOverload
 
 from ._native import library
 
-_HALF_TYPES = (torch.float16, torch.bfloat16)
+HALF_TYPES = (torch.float16, torch.bfloat16)
+_ELIGIBLE = (torch.float32, *HALF_TYPES)
 
 
-def promote_halves_under_autocast(op: OpOverload) -> None:
-    def promote(argument: Any) -> Any:
-        is_half = isinstance(argument, torch.Tensor) and argument.dtype in _HALF_TYPES
-        return argument.float() if is_half else argument
+def product_dtype(tensor: Tensor) -> torch.dtype:
+    """The dtype in which a product would take this operand, in the current region."""
+    device = tensor.device.type
+    follows = device != "meta" and tensor.dtype in _ELIGIBLE and torch.is_autocast_enabled(device)
+    return torch.get_autocast_dtype(device) if follows else tensor.dtype
+
+
+def cast(argument: Any, dtype: torch.dtype) -> Any:
+    is_eligible = isinstance(argument, Tensor) and argument.dtype in _ELIGIBLE
+    return argument.to(dtype) if is_eligible else argument
+
+
+def register_autocast(op: OpOverload, rule: Callable[..., Any]) -> None:
+    """`rule(op, region_dtype, *args, **kwargs)` runs with autocast off."""
 
     def call(key: DispatchKey, /, *args: Any, **kwargs: Any) -> Any:
         with torch._C._ExcludeDispatchKeyGuard(DispatchKeySet(key)):
-            return op(*map(promote, args), **kwargs)
+            return rule(op, torch.get_autocast_dtype(args[0].device.type), *args, **kwargs)
 
     for name in ("AutocastCPU", "AutocastPrivateUse1"):
         library.impl(op, partial(call, getattr(DispatchKey, name)), name)
+
+
+def follow_region(op: OpOverload, region: torch.dtype, /, *args: Any, **kwargs: Any) -> Any:
+    return op(*(cast(argument, region) for argument in args), **kwargs)
+
+
+def promote_halves(op: OpOverload, region: torch.dtype, /, *args: Any, **kwargs: Any) -> Any:
+    return follow_region(op, torch.float32, *args, **kwargs)

@@ -38,6 +38,10 @@ class Derivatives(Protocol):
     def jvp(self, saved: Any, tangents: MaybeTensors) -> Tensor: ...
 
 
+def add_all(terms: Sequence[Tensor]) -> Tensor:
+    return sum(terms[1:], terms[0])
+
+
 def register_derivatives(op: OpOverload, formulas: type[Derivatives]) -> None:
     def forward(ctx: Any, call: tuple[Any, ...], *args: Any) -> Tensor:
         keyset, kwargs, outer_modes = call

@@ -2,8 +2,6 @@
 // compute type, whatever its strides and dtype.
 #pragma once
 
-#include <ATen/Dispatch.h>
-#include <ATen/OpMathType.h>
 #include <ATen/Parallel.h>
 
 #include "csrc/banded_layout.h"
@@ -12,13 +10,6 @@
 
 namespace tsa::cpu {
 inline namespace CPU_CAPABILITY {
-
-// Calls `kernel.operator()<Scalar>()` with the type that `dtype` is computed in.
-template <class Kernel>
-void with_compute_type(at::ScalarType dtype, const Kernel& kernel) {
-  AT_DISPATCH_FLOATING_AND_COMPLEX_TYPES(at::toOpMathType(dtype), "with_compute_type",
-                                         [&] { kernel.template operator()<scalar_t>(); });
-}
 
 // Neighbouring systems that one thread takes together.
 template <int64_t Width>

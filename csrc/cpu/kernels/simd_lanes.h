@@ -3,10 +3,7 @@
 
 #include <ATen/cpu/vec/vec.h>
 
-#include "csrc/portable/portable.h"
-
-// For lambdas that pass vectors in registers.
-#define TSA_INLINE __attribute__((always_inline))
+#include "csrc/cpu/kernels/simd.h"
 
 namespace tsa::cpu {
 inline namespace CPU_CAPABILITY {

@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ._autocast import promote_halves_under_autocast
-from ._autograd import MaybeTensors, register_derivatives
+from ._autocast import promote_halves, register_autocast
+from ._autograd import MaybeTensors, add_all, register_derivatives
 from ._native import library, ops
 
 _gpsv = ops.gpsv_interleaved_batch.default
@@ -88,7 +88,7 @@ class _BandGradientDerivatives:
             for left, right in ((du, v), (u, dv))
             if left is not None and right is not None
         ]
-        return sum(terms[1:], terms[0])
+        return add_all(terms)
 
 
 def _register_vmap(op: torch._ops.OpOverload) -> None:
@@ -112,4 +112,4 @@ register_derivatives(_gpsv, _SolveDerivatives)
 register_derivatives(_band_gradients, _BandGradientDerivatives)
 _register_vmap(_gpsv)
 _register_vmap(_band_gradients)
-promote_halves_under_autocast(_gpsv)
+register_autocast(_gpsv, promote_halves)

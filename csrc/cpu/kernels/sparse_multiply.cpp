@@ -1,0 +1,231 @@
+// CSR products. Threads take equal shares of rows plus entries. A transposed product scatters into
+// one partial result per thread, and adds those up in a fixed order.
+#include <ATen/cpu/vec/vec.h>
+
+#include "csrc/cpu/kernels/simd.h"
+#include "csrc/cpu/memory.h"
+#include "csrc/cpu/sparse_kernels.h"
+
+namespace tsa::cpu {
+namespace {
+
+// A checked block of rows. values[p] and col[p] belong to entry p.
+template <class T, class Index>
+struct Block {
+  const Index *crow, *col;
+  const T* values;
+  int64_t first, end;
+};
+
+template <class T, class Index>
+void multiply_vector(const Block<T, Index> block, const T* __restrict x, T* __restrict out) {
+  const auto [crow, col, values, first, end] = block;
+  const auto term = [=](int64_t p) TSA_INLINE { return values[p] * x[col[p]]; };
+  for (int64_t row = first, p = crow[first]; row < end; ++row) {
+    const int64_t last = crow[row + 1];
+    T sum{};
+    if constexpr (kFullWidth<T> >= 4) {
+      if (last - p >= 8) {
+        const auto terms = [=](int64_t q) TSA_INLINE {
+          return load<4>(values + q) *
+                 Pack<T, 4>{x[col[q]], x[col[q + 1]], x[col[q + 2]], x[col[q + 3]]};
+        };
+        Pack<T, 4> low{}, high{};
+        for (; p + 8 <= last; p += 8) low += terms(p), high += terms(p + 4);
+        if (p + 4 <= last) low += terms(p), p += 4;
+        low += high;
+        sum = (low[0] + low[2]) + (low[1] + low[3]);
+      }
+    }
+    for (; p + 2 <= last; p += 2) sum += term(p) + term(p + 1);
+    if (p < last) sum += term(p++);
+    out[row] = sum;
+  }
+}
+
+// Keeps `Vectors` vectors of an output row in registers. The last starts at `last`, so that it can
+// overlap the one before instead of being masked.
+template <int Width, int Vectors, class T, class Index>
+__attribute__((noinline)) void multiply_panel(const Block<T, Index> block, const T* x, T* out,
+                                              int64_t pitch, int64_t last) {
+  // Narrow panels split the sum, to have enough multiply-adds in flight.
+  constexpr int kChains = Vectors <= 2 ? 4 : Vectors <= 4 ? 2 : 1;
+  const auto [crow, col, values, first, end] = block;
+  const auto offset = [=](int v) TSA_INLINE { return v + 1 < Vectors ? v * Width : last; };
+  for (int64_t row = first, p = crow[first]; row < end; ++row) {
+    Pack<T, Width> sums[kChains][Vectors] = {};
+    const auto add = [&](int chain, int64_t entry) TSA_INLINE {
+      const T* source = x + col[entry] * pitch;
+      TSA_UNROLL
+      for (int v = 0; v < Vectors; ++v)
+        sums[chain][v] += values[entry] * load<Width>(source + offset(v));
+    };
+    const int64_t stop = crow[row + 1];
+    for (; p + kChains <= stop; p += kChains) {
+      TSA_UNROLL
+      for (int chain = 0; chain < kChains; ++chain) add(chain, p + chain);
+    }
+    TSA_UNROLL
+    for (int chain = 0; chain + 1 < kChains; ++chain) {
+      if (p < stop) add(chain, p++);
+    }
+    TSA_UNROLL
+    for (int v = 0; v < Vectors; ++v) {
+      TSA_UNROLL
+      for (int chain = 1; chain < kChains; ++chain) sums[0][v] += sums[chain][v];
+      store(out + row * pitch + offset(v), sums[0][v]);
+    }
+  }
+}
+
+template <int Width, class T, class Index>
+void multiply_matrix(const Block<T, Index>& block, const T* x, T* out, int64_t width) {
+  if constexpr (Width > 1) {
+    if (width < Width) return multiply_matrix<Width / 2>(block, x, out, width);
+  }
+  constexpr int kMaxVectors = Width == 1 ? 4 : Width == kFullWidth<T> ? 8 : 2;
+  static constexpr auto kPanels = []<int... V>(std::integer_sequence<int, V...>) {
+    return std::array{&multiply_panel<Width, V + 1, T, Index>...};
+  }(std::make_integer_sequence<int, kMaxVectors>());
+
+  for (int64_t start = 0; start < width; start += kMaxVectors * Width) {
+    const int64_t columns = std::min<int64_t>(width - start, kMaxVectors * Width);
+    kPanels[(columns - 1) / Width](block, x + start, out + start, width, columns - Width);
+  }
+}
+
+template <class T, class Index>
+void scatter(const Block<T, Index> block, const T* __restrict x, T* __restrict out, int64_t width) {
+  const auto [crow, col, values, first, end] = block;
+  if (width == 1) {
+    for (int64_t row = first, p = crow[first]; row < end; ++row) {
+      const T factor = x[row];
+      for (const int64_t last = crow[row + 1]; p < last; ++p) out[col[p]] += values[p] * factor;
+    }
+    return;
+  }
+  for (int64_t row = first, p = crow[first]; row < end; ++row) {
+    for (const int64_t last = crow[row + 1]; p < last; ++p) {
+      T* target = out + col[p] * width;
+      for (int64_t j = 0; j < width; ++j) target[j] += values[p] * x[row * width + j];
+    }
+  }
+}
+
+template <class T, class Index>
+class Multiplier {
+ public:
+  Multiplier(const SparseProduct& product, const CsrArrays<Index>& pattern)
+      : product_(product),
+        pattern_(pattern),
+        in_size_((product.transpose ? pattern.rows : pattern.columns) * product.width),
+        out_size_((product.transpose ? pattern.columns : pattern.rows) * product.width) {}
+
+  void run() const {
+    const int64_t groups = product_.groups;
+    if (groups == 0) return pattern_.for_each_block(0, pattern_.rows, [](int64_t, int64_t) {});
+    const int64_t threads = threads_for(groups * pattern_.work() * (1 + product_.width / 16));
+    int64_t parts = threads / std::gcd(threads, groups);
+    if (!product_.transpose) {
+      return for_each_task(parts, threads, [&](int64_t group, int64_t part) {
+        multiply(group, part, parts, out(group));
+      });
+    }
+
+    // Partial results must not outweigh the entries.
+    parts = std::min(parts, pattern_.nnz / (2 * pattern_.columns + 1) + 1);
+    if (groups >= threads) parts = 1;
+    const Buffer<T> partials(groups * (parts - 1) * out_size_);
+    const auto partial = [&](int64_t group, int64_t part) {
+      return part == 0 ? out(group) : partials.get() + (group * (parts - 1) + part - 1) * out_size_;
+    };
+    for_each_task(parts, threads, [&](int64_t group, int64_t part) {
+      std::fill_n(partial(group, part), out_size_, T{});
+      multiply(group, part, parts, partial(group, part));
+    });
+    if (parts == 1) return;
+    at::parallel_for(0, out_size_, /*grain_size=*/16384, [&](int64_t begin, int64_t end) {
+      for (int64_t group = 0; group < groups; ++group) {
+        for (int64_t part = 1; part < parts; ++part) {
+          const T* term = partial(group, part);
+          std::transform(term + begin, term + end, out(group) + begin, out(group) + begin,
+                         std::plus());
+        }
+      }
+    });
+  }
+
+ private:
+  T* out(int64_t group) const { return static_cast<T*>(product_.out) + group * out_size_; }
+
+  template <class Run>
+  void for_each_task(int64_t parts, int64_t threads, const Run& run) const {
+    const int64_t tasks = product_.groups * parts;
+    at::parallel_for(0, tasks, at::divup(tasks, threads), [&](int64_t begin, int64_t end) {
+      for (int64_t task = begin; task < end; ++task) run(task / parts, task % parts);
+    });
+  }
+
+  void multiply(int64_t group, int64_t part, int64_t parts, T* out) const {
+    const T* x = static_cast<const T*>(product_.x) + (product_.x_is_shared ? 0 : group * in_size_);
+    std::vector<T> staged;
+    pattern_.for_each_block(
+        pattern_.first_row_of(part, parts), pattern_.first_row_of(part + 1, parts),
+        [&](int64_t first, int64_t end) {
+          const T* values = values_of(group, pattern_.crow[first], pattern_.crow[end], staged);
+          const Block<T, Index> block{pattern_.crow, pattern_.col, values, first, end};
+          if (product_.transpose) {
+            scatter(block, x, out, product_.width);
+          } else if (product_.width == 1) {
+            multiply_vector(block, x, out);
+          } else {
+            multiply_matrix<kFullWidth<T>>(block, x, out, product_.width);
+          }
+        });
+  }
+
+  // The values of entries [begin, end) in the compute type and in CSR order, indexed by entry.
+  const T* values_of(int64_t group, int64_t begin, int64_t end, std::vector<T>& staged) const {
+    const auto from = [&]<class Stored>() -> const T* {
+      const Stored* values = static_cast<const Stored*>(product_.values) + group * pattern_.nnz;
+      const auto* order = static_cast<const Index*>(product_.order);
+      if constexpr (std::is_same_v<Stored, T>) {
+        if (!order) return values;
+      }
+      staged.resize(std::max<size_t>(staged.size(), end - begin));
+      if (order) {
+        for (int64_t p = begin; p < end; ++p) staged[p - begin] = values[order[p]];
+      } else if constexpr (!std::is_same_v<Stored, T>) {
+        at::vec::convert(values + begin, staged.data(), end - begin);
+      }
+      return staged.data() - begin;
+    };
+    if constexpr (std::is_same_v<T, float>) {
+      if (product_.dtype == at::kHalf) return from.template operator()<at::Half>();
+      if (product_.dtype == at::kBFloat16) return from.template operator()<at::BFloat16>();
+    }
+    return from.template operator()<T>();
+  }
+
+  const SparseProduct& product_;
+  const CsrArrays<Index>& pattern_;
+  const int64_t in_size_, out_size_;
+};
+
+}  // namespace
+
+template <>
+void sparse_multiply<Isa::CPU_CAPABILITY>(const SparseProduct& product) {
+  const auto run = [&]<class T>() {
+    std::visit(
+        [&]<class Index>(const CsrArrays<Index>& pattern) {
+          Multiplier<T, Index>(product, pattern).run();
+        },
+        product.pattern);
+  };
+  // Unsigned arithmetic wraps around as torch's int32 does.
+  if (product.dtype == at::kInt) return run.operator()<uint32_t>();
+  with_compute_type(product.dtype, run);
+}
+
+}  // namespace tsa::cpu

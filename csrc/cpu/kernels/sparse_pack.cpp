@@ -1,0 +1,264 @@
+// Builds the layout of packed_csr.h.
+#include <bit>
+
+#include "csrc/cpu/kernels/packed_csr.h"
+#include "csrc/cpu/kernels/simd.h"
+#include "csrc/cpu/sparse_kernels.h"
+
+namespace tsa::cpu {
+namespace {
+
+using namespace packed;
+
+// Fewer entries than this are cheaper in a slice.
+constexpr int kMinRunEntries = 11, kMinWindowEntries = 6;
+// Sized for L2, and for a slice's 16-bit rows.
+constexpr int64_t kMaxBlockWork = 1 << 15;
+
+template <class T>
+class BlockPacker {
+  // Elsewhere, the permutation that a window needs costs more than a gather.
+  static constexpr bool kUsesWindows = kFullWidth<T> == kBandRows;
+
+ public:
+  BlockPacker(const CsrArrays<int32_t>& pattern, const T* values)
+      : pattern_(pattern), values_(values) {}
+
+  // Appends rows [first, end) to the two streams, and returns how many slices they have.
+  int64_t pack(int64_t first, int64_t end, T*& values, std::byte*& records) {
+    values_out_ = values;
+    records_out_ = records;
+    rest_.resize(std::max<size_t>(rest_.size(), pattern_.crow[end] - pattern_.crow[first]));
+    rest_count_ = 0;
+    for (int64_t row = first; row < end; row += kBandRows) {
+      pack_band(row, std::min<int64_t>(kBandRows, end - row), row - first);
+    }
+    const int64_t slices = pack_slices();
+    values = values_out_;
+    records = records_out_;
+    return slices;
+  }
+
+ private:
+  struct Piece {
+    int32_t start;  // in rest_
+    uint16_t row;
+  };
+
+  template <class Record>
+  void append(const Record* records, size_t count) {
+    records_out_ = std::copy_n(reinterpret_cast<const std::byte*>(records), count * sizeof(Record),
+                               records_out_);
+  }
+
+  template <class Predicate>
+  static uint32_t rows_where(const Predicate& holds) {
+    uint32_t rows = 0;
+#pragma omp simd reduction(| : rows)
+    for (int i = 0; i < kBandRows; ++i) rows |= uint32_t(holds(i)) << i;
+    return rows;
+  }
+
+  // Each step looks at the next entry of every row. That finds the structure of sorted rows, and
+  // is still right for others.
+  void pack_band(int64_t first_row, int rows, int row_in_block) {
+    constexpr int32_t kNone = INT32_MAX;
+    const int32_t *crow = pattern_.crow + first_row, *col = pattern_.col;
+    // Row i's skipped entries go to rest_ from rest[i] on; it has room for all its entries.
+    int32_t next[kBandRows], end[kBandRows], column[kBandRows], rest[kBandRows];
+    for (int i = 0; i < kBandRows; ++i) {
+      next[i] = crow[std::min(i, rows)];
+      end[i] = crow[std::min(i + 1, rows)];
+      column[i] = next[i] < end[i] ? col[next[i]] : kNone;
+      rest[i] = rest_count_ + next[i] - crow[0];
+    }
+    const auto advance = [&](uint32_t taken, const auto& take) TSA_INLINE {
+      for (; taken; taken &= taken - 1) {
+        const int i = std::countr_zero(taken);
+        take(i, next[i]++);
+        column[i] = next[i] < end[i] ? col[next[i]] : kNone;
+      }
+    };
+    const auto take_into = [&](T* step, uint32_t taken) TSA_INLINE {
+      std::fill_n(step, kBandRows, T{});
+      advance(taken, [&](int i, int32_t entry) { step[i] = values_[entry]; });
+    };
+
+    runs_.clear(), windows_.clear(), window_values_.clear();
+    // A band without structure is given up on early, to keep packing cheap.
+    for (int patience = 6; patience > 0 && pattern_.columns >= kWindowColumns;) {
+      const uint32_t live = rows_where([&](int i) { return column[i] != kNone; });
+      if (std::popcount(live) < (kUsesWindows ? kMinWindowEntries : kMinRunEntries)) break;
+      int32_t diagonal = kNone, lowest = kNone;
+#pragma omp simd reduction(min : diagonal, lowest)
+      for (int i = 0; i < kBandRows; ++i) {
+        diagonal = std::min(diagonal, column[i] - i);
+        lowest = std::min(lowest, column[i]);
+      }
+      lowest = std::min<int32_t>(lowest, pattern_.columns - kWindowColumns);
+      const uint32_t on_run = live & rows_where([&](int i) { return column[i] - i == diagonal; });
+      const uint32_t in_window =
+          rows_where([&](int i) { return column[i] - lowest < kWindowColumns; });
+
+      if (std::popcount(on_run) >= kMinRunEntries && diagonal >= 0 &&
+          diagonal <= pattern_.columns - kBandRows) {
+        runs_.push_back({diagonal, on_run});
+        take_into(std::exchange(values_out_, values_out_ + kBandRows), on_run);
+        ++patience;
+      } else if (kUsesWindows && std::popcount(in_window) >= kMinWindowEntries) {
+        Window& window = windows_.emplace_back(Window{lowest, {}});
+        for (int i = 0; i < kBandRows; ++i) {
+          window.offsets[i] = column[i] - lowest < kWindowColumns ? column[i] - lowest : -1;
+        }
+        take_into(window_values_.emplace_back().data(), in_window);
+        ++patience;
+      } else {
+        advance(kUsesWindows ? in_window : on_run,
+                [&](int i, int32_t entry) { rest_[rest[i]++] = entry; });
+        --patience;
+      }
+    }
+
+    const Band band{int32_t(runs_.size()), int32_t(windows_.size())};
+    append(&band, 1);
+    append(runs_.data(), runs_.size());
+    append(windows_.data(), windows_.size());
+    for (const auto& step : window_values_) values_out_ = std::ranges::copy(step, values_out_).out;
+
+    for (int i = 0; i < rows; ++i) {
+      std::iota(rest_.data() + rest[i], rest_.data() + rest[i] + (end[i] - next[i]), next[i]);
+      const int32_t stop = rest[i] + end[i] - next[i];
+      for (int64_t start = rest_count_ + crow[i] - crow[0]; start < stop;
+           start += kMaxPieceLength) {
+        pieces_[std::min<int64_t>(stop - start, kMaxPieceLength)].push_back(
+            {int32_t(start), uint16_t(row_in_block + i)});
+      }
+    }
+    rest_count_ += crow[rows] - crow[0];
+  }
+
+  // Pieces left over from a length are cut down to the next one, so that slices stay full.
+  int64_t pack_slices() {
+    int64_t slices = 0;
+    for (int length = kMaxPieceLength; length > 0; --length) {
+      std::vector<Piece>& pieces = pieces_[length];
+      size_t done = 0;
+      for (; done + (length == 1 ? 1 : kSlicePieces) <= pieces.size(); done += kSlicePieces) {
+        pack_slice(&pieces[done], std::min<size_t>(kSlicePieces, pieces.size() - done), length);
+        ++slices;
+      }
+      int shorter = length - 1;
+      while (shorter > (length + 1) / 2 && pieces_[shorter].empty()) --shorter;
+      for (; done < pieces.size(); ++done) {
+        pieces_[shorter].push_back(pieces[done]);
+        pieces_[length - shorter].push_back({pieces[done].start + shorter, pieces[done].row});
+      }
+      pieces.clear();
+    }
+    return slices;
+  }
+
+  void pack_slice(const Piece* pieces, int count, int length) {
+    Slice slice{0, uint8_t(length), uint8_t(count), false, {}};
+    int32_t columns[kMaxPieceLength * kSlicePieces];
+    for (int i = 0; i < kSlicePieces; ++i) {
+      const Piece piece = pieces[i < count ? i : 0];
+      slice.rows[i] = piece.row;
+      for (int step = 0; step < length; ++step) {
+        const int32_t entry = rest_[piece.start + step];
+        columns[step * kSlicePieces + i] = pattern_.col[entry];
+        values_out_[step * kSlicePieces + i] = values_[entry];
+      }
+    }
+    const int size = length * kSlicePieces;
+    values_out_ += size;
+
+    int32_t lowest = INT32_MAX, highest = 0;
+    for (int i = 0; i < size; ++i)
+      lowest = std::min(lowest, columns[i]), highest = std::max(highest, columns[i]);
+    slice.is_narrow = highest - lowest <= UINT16_MAX;
+    slice.first_column = slice.is_narrow ? lowest : 0;
+    append(&slice, 1);
+    if (!slice.is_narrow) return append(columns, size);
+    uint16_t narrow[kMaxPieceLength * kSlicePieces];
+    for (int i = 0; i < size; ++i) narrow[i] = columns[i] - lowest;
+    append(narrow, size);
+  }
+
+  const CsrArrays<int32_t>& pattern_;
+  const T* values_;
+  T* values_out_;
+  std::byte* records_out_;
+  std::vector<Run> runs_;
+  std::vector<Window> windows_;
+  std::vector<std::array<T, kBandRows>> window_values_;
+  std::vector<int32_t> rest_;
+  int64_t rest_count_;
+  std::vector<Piece> pieces_[kMaxPieceLength + 1];
+};
+
+template <class T>
+void pack(const CsrArrays<int32_t>& pattern, const T* values,
+          c10::function_ref<std::byte*(int64_t)> allocate) {
+  const int64_t parts = threads_for(pattern.work());
+  const int64_t blocks_per_part = at::divup(at::divup(pattern.work(), kMaxBlockWork), parts);
+  const Header header{blocks_per_part * parts, pattern.work()};
+  const auto first_row = [&](int64_t block) {
+    const int64_t row = pattern.first_row_of(block, header.blocks);
+    return std::min(at::divup(row, kBandRows) * kBandRows, pattern.rows);
+  };
+  const auto aligned = [](int64_t bytes) { return at::divup(bytes, 64) * 64; };
+
+  // A block's size is known only once it is packed, so each goes to a buffer of its own first.
+  std::vector<Block> blocks(header.blocks);
+  std::vector<std::vector<std::byte>> contents(header.blocks);
+  for_each_part(parts, [&](int64_t part) {
+    BlockPacker<T> packer(pattern, values);
+    std::vector<T> value_stream;
+    std::vector<std::byte> record_stream;
+    for (int64_t b = part * blocks_per_part; b < (part + 1) * blocks_per_part; ++b) {
+      const int64_t first = first_row(b), end = first_row(b + 1);
+      pattern.for_each_block(first, end, [](int64_t, int64_t) {});
+      // At worst a window holds 6 entries in 16 values, and an entry takes 7 bytes of records.
+      const size_t work = pattern.crow[end] - pattern.crow[first] + end - first + kBandRows;
+      value_stream.resize(std::max(value_stream.size(), 3 * work));
+      record_stream.resize(std::max(record_stream.size(), 8 * work));
+      T* values_end = value_stream.data();
+      std::byte* records_end = record_stream.data();
+      const int64_t slices = packer.pack(first, end, values_end, records_end);
+
+      const int64_t value_bytes = (values_end - value_stream.data()) * sizeof(T);
+      blocks[b] = {first, end - first, slices, 0, value_bytes};
+      contents[b].reserve(value_bytes + (records_end - record_stream.data()));
+      contents[b].assign(reinterpret_cast<std::byte*>(value_stream.data()),
+                         reinterpret_cast<std::byte*>(values_end));
+      contents[b].insert(contents[b].end(), record_stream.data(), records_end);
+    }
+  });
+
+  int64_t size = aligned(sizeof(Header) + blocks.size() * sizeof(Block));
+  for (int64_t b = 0; b < header.blocks; ++b) {
+    blocks[b].values_offset += size;
+    blocks[b].records_offset += size;
+    size += aligned(contents[b].size());
+  }
+  std::byte* const matrix = allocate(size);
+  std::memcpy(matrix, &header, sizeof(Header));
+  std::ranges::copy(blocks, reinterpret_cast<Block*>(matrix + sizeof(Header)));
+  at::parallel_for(0, header.blocks, 2, [&](int64_t begin, int64_t end) {
+    for (int64_t b = begin; b < end; ++b)
+      std::ranges::copy(contents[b], matrix + blocks[b].values_offset);
+  });
+}
+
+}  // namespace
+
+template <>
+void sparse_pack<Isa::CPU_CAPABILITY>(const CsrArrays<int32_t>& pattern, at::ScalarType dtype,
+                                      const void* values,
+                                      c10::function_ref<std::byte*(int64_t)> allocate) {
+  AT_DISPATCH_FLOATING_TYPES(
+      dtype, "sparse_pack", [&] { pack(pattern, static_cast<const scalar_t*>(values), allocate); });
+}
+
+}  // namespace tsa::cpu

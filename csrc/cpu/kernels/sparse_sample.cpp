@@ -1,0 +1,80 @@
+// The entries of a dense product at a CSR pattern.
+#include "csrc/cpu/kernels/simd.h"
+#include "csrc/cpu/sparse_kernels.h"
+
+namespace tsa::cpu {
+namespace {
+
+// Each width takes what it can, and leaves the rest to half that width.
+template <int Width, class T>
+TSA_KERNEL_FN T dot(const T* a, const T* b, int64_t count, Pack<T, Width> sum) {
+  for (; count >= Width; count -= Width, a += Width, b += Width)
+    sum += load<Width>(a) * load<Width>(b);
+  if constexpr (Width == 1) {
+    return sum;
+  } else {
+    const T* halves = reinterpret_cast<const T*>(&sum);
+    return dot<Width / 2>(a, b, count,
+                          load<Width / 2>(halves) + load<Width / 2>(halves + Width / 2));
+  }
+}
+
+template <class T, class Index>
+void sample_rows(const CsrArrays<Index>& pattern, int64_t first, int64_t end, const T* a,
+                 const T* __restrict b, T* __restrict out, int64_t depth) {
+  const Index *crow = pattern.crow, *col = pattern.col;
+  if (depth != 1) {
+    for (int64_t row = first, p = crow[first]; row < end; ++row) {
+      for (const int64_t last = crow[row + 1]; p < last; ++p) {
+        out[p] = dot<kFullWidth<T>>(a + row * depth, b + col[p] * depth, depth, Pack<T, kFullWidth<T>>{});
+      }
+    }
+    return;
+  }
+
+  // Spreading a over its rows in whole vectors leaves one flat loop, with no branch per row. What
+  // a vector writes past its row, the next rows overwrite.
+  constexpr int kWidth = kFullWidth<T>;
+  const int64_t stop = crow[end];
+  for (int64_t row = first; row < end; ++row) {
+    int64_t p = crow[row];
+    const int64_t last = crow[row + 1];
+    if (last + kWidth > stop) {
+      std::fill(out + p, out + last, a[row]);
+      continue;
+    }
+    const Pack<T, kWidth> spread = a[row] - Pack<T, kWidth>{};
+    do store(out + p, spread);
+    while ((p += kWidth) < last);
+  }
+  for (int64_t p = crow[first]; p < stop; ++p) out[p] *= b[col[p]];
+}
+
+template <class T, class Index>
+void run(const SparseSample& sample, const CsrArrays<Index>& pattern) {
+  const int64_t depth = sample.depth;
+  const int64_t parts = threads_for(sample.groups * pattern.work() * (1 + depth / 4));
+  for_each_part(parts, [&](int64_t part) {
+    pattern.for_each_block(
+        pattern.first_row_of(part, parts), pattern.first_row_of(part + 1, parts),
+        [&](int64_t first, int64_t end) {
+          for (int64_t group = 0; group < sample.groups; ++group) {
+            sample_rows(pattern, first, end,
+                        static_cast<const T*>(sample.a) + group * pattern.rows * depth,
+                        static_cast<const T*>(sample.b) + group * pattern.columns * depth,
+                        static_cast<T*>(sample.out) + group * pattern.nnz, depth);
+          }
+        });
+  });
+}
+
+}  // namespace
+
+template <>
+void sparse_sample<Isa::CPU_CAPABILITY>(const SparseSample& sample) {
+  with_compute_type(sample.dtype, [&]<class T>() {
+    std::visit([&](const auto& pattern) { run<T>(sample, pattern); }, sample.pattern);
+  });
+}
+
+}  // namespace tsa::cpu

@@ -1,0 +1,49 @@
+#pragma once
+
+#include "csrc/cpu/csr.h"
+#include "csrc/cpu/memory.h"
+
+namespace tsa::cpu {
+
+// A stable counting sort of the entries by column. torch's own sort is several times slower.
+template <class Index, class Out>
+void transpose_pattern(const CsrArrays<Index>& pattern, Out* crow_t, Out* col_t, Out* order) {
+  const int64_t columns = pattern.columns;
+  // Each part counts every column, which must not outweigh its entries.
+  const int64_t parts = std::min(threads_for(pattern.work()), pattern.nnz / (columns + 1) + 1);
+  const Buffer<Out> counts(parts * columns);
+
+  for_each_part(parts, [&](int64_t part) {
+    Out* count = counts.get() + part * columns;
+    std::fill_n(count, columns, 0);
+    pattern.for_each_block(pattern.first_row_of(part, parts), pattern.first_row_of(part + 1, parts),
+                           [&](int64_t first, int64_t end) {
+                             const Index* last = pattern.col + pattern.crow[end];
+                             for (const Index* j = pattern.col + pattern.crow[first]; j < last; ++j)
+                               ++count[*j];
+                           });
+  });
+
+  Out total = 0;
+  for (int64_t column = 0; column < columns; ++column) {
+    crow_t[column] = total;
+    for (int64_t part = 0; part < parts; ++part) {
+      total += std::exchange(counts.get()[part * columns + column], total);
+    }
+  }
+  crow_t[columns] = total;
+
+  for_each_part(parts, [&](int64_t part) {
+    Out* next = counts.get() + part * columns;
+    const int64_t end = pattern.first_row_of(part + 1, parts);
+    for (int64_t row = pattern.first_row_of(part, parts); row < end; ++row) {
+      for (int64_t p = pattern.crow[row], last = pattern.crow[row + 1]; p < last; ++p) {
+        const Out place = next[pattern.col[p]]++;
+        col_t[place] = row;
+        order[place] = p;
+      }
+    }
+  });
+}
+
+}  // namespace tsa::cpu

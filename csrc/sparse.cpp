@@ -1,0 +1,191 @@
+#include "csrc/sparse.h"
+
+#include <ATen/ExpandUtils.h>
+#include <ATen/OpMathType.h>
+#include <ATen/ops/add.h>
+#include <ATen/ops/empty.h>
+#include <c10/util/accumulate.h>
+
+#include "csrc/library.h"
+#include "csrc/sparse_checks.h"
+
+namespace tsa::sparse {
+namespace {
+
+using OptionalTensor = std::optional<at::Tensor>;
+
+at::Tensor dense_as(const at::Tensor& tensor, at::ScalarType dtype) {
+  if (tensor.scalar_type() == dtype) return tensor.contiguous();
+  return tensor.to(dtype, /*non_blocking=*/false, /*copy=*/false, at::MemoryFormat::Contiguous);
+}
+
+at::Tensor expand_batch(const at::Tensor& tensor, at::IntArrayRef batch, int64_t own_axes) {
+  if (batch.empty()) return tensor;
+  at::DimVector sizes(batch);
+  sizes.append(tensor.sizes().end() - own_axes, tensor.sizes().end());
+  return tensor.expand(sizes);
+}
+
+// Batch axes along which the values vary become groups. The others become more columns of x, so
+// that the matrix is read once for all of them.
+void multiply_batch(const Backend& backend, Product& product, at::Tensor x, at::Tensor out) {
+  const int64_t rank = out.dim() - 2;
+  const at::IntArrayRef batch = out.sizes().slice(0, rank);
+  const int64_t missing = rank - (product.values.dim() - 1);
+  at::DimVector order, shared;
+  x = expand_batch(x, batch, 2);
+  for (int64_t axis = 0; axis < rank; ++axis) {
+    if (axis >= missing && product.values.size(axis - missing) != 1) {
+      order.push_back(axis);
+      product.groups *= batch[axis];
+      product.x_is_shared &= x.stride(axis) == 0;
+    } else {
+      shared.push_back(axis);
+      product.width *= batch[axis];
+    }
+  }
+  if (product.x_is_shared && product.groups > 0) {
+    for (const int64_t axis : order) x = x.narrow(axis, 0, 1);
+  }
+  order.push_back(rank);
+  order.append(shared);
+  order.push_back(rank + 1);
+
+  out = out.permute(order);
+  product.x = dense_as(x.permute(order), out.scalar_type());
+  product.out = out.is_contiguous() ? out : at::empty(out.sizes(), out.options());
+  backend.multiply(product);
+  if (!product.out.is_same(out)) out.copy_(product.out);
+}
+
+// `product` comes with what a plan adds, if anything.
+at::Tensor multiply(const Backend* backend, const ProductCall& call, Product product = {}) {
+  c10::SymDimVector shape = check_product(call);
+  const bool is_batched = !shape.empty();
+  shape.push_back(call.transpose ? call.columns : call.rows);
+  if (!call.x_is_vector) shape.push_back(call.x.sym_size(-1));
+  const at::ScalarType dtype = call.values.scalar_type();
+  const at::TensorOptions options = call.x.options().dtype(call.out_dtype.value_or(dtype));
+  const auto allocate_output = [&] {
+    if (!call.y.defined()) return at::empty_symint(shape, options);
+    return at::empty_symint(at::infer_size_symdimvector(shape, call.y.sym_sizes()), options);
+  };
+  if (!backend) return allocate_output();
+
+  at::Tensor sums = at::empty_symint(shape, options.dtype(at::toOpMathType(dtype)));
+  product.op = call.op;
+  product.pattern = {call.crow.contiguous(), call.col.contiguous(), call.rows.expect_int(),
+                     call.columns.expect_int()};
+  product.transpose = call.transpose;
+  product.values = call.values.contiguous();
+  product.groups = 1;
+  product.width = call.x_is_vector ? 1 : call.x.size(-1);
+  product.x_is_shared = true;
+  if (!is_batched) {
+    product.x = dense_as(call.x, sums.scalar_type());
+    product.out = sums;
+    backend->multiply(product);
+  } else if (call.x_is_vector) {
+    multiply_batch(*backend, product, call.x.unsqueeze(-1), sums.unsqueeze(-1));
+  } else {
+    multiply_batch(*backend, product, call.x, sums);
+  }
+
+  const auto typed = [&](const at::Scalar& scalar) {
+    return dtype == at::kInt ? at::Scalar(scalar.toInt()) : scalar;
+  };
+  if (!call.alpha.equal(1)) sums.mul_(typed(call.alpha));
+  if (!call.y.defined()) return dense_as(sums, options.dtype().toScalarType());
+  at::Tensor out = allocate_output();
+  if (call.beta.equal(0)) return out.copy_(sums);
+  return at::add_out(out, sums, dense_as(call.y, sums.scalar_type()), typed(call.beta));
+}
+
+at::Tensor sddmm(const Backend* backend, const at::Tensor& crow, const at::Tensor& col,
+                 const at::Tensor& a, const at::Tensor& b) {
+  c10::SymDimVector shape = check_sddmm(crow, col, a, b);
+  shape.push_back(col.sym_size(0));
+  if (!backend) return at::empty_symint(shape, a.options());
+
+  const at::ScalarType compute_type = at::toOpMathType(a.scalar_type());
+  const at::Tensor out = at::empty_symint(shape, a.options().dtype(compute_type));
+  const at::IntArrayRef batch = out.sizes().slice(0, out.dim() - 1);
+  backend->sample({{crow.contiguous(), col.contiguous(), a.size(-2), b.size(-1)},
+                   dense_as(expand_batch(a, batch, 2), compute_type),
+                   dense_as(expand_batch(b.transpose(-2, -1), batch, 2), compute_type),
+                   out,
+                   c10::multiply_integers(batch),
+                   a.size(-1)});
+  return dense_as(out, a.scalar_type());
+}
+
+}  // namespace
+
+Csr checked_pattern(const char* op, const at::Tensor& crow, const at::Tensor& col,
+                    int64_t columns) {
+  check_indices(op, crow, col);
+  TORCH_CHECK_VALUE(columns >= 0, op, ": the matrix has ", columns, " columns; it needs 0 or more");
+  return {crow.contiguous(), col.contiguous(), crow.size(0) - 1, columns};
+}
+
+void register_products(torch::Library& library, const Backend* backend) {
+  for (const bool is_spmv : {true, false}) {
+    const char* op = is_spmv ? "spmv" : "spmm";
+    library.impl(op, [=](const at::Tensor& crow, const at::Tensor& col, const at::Tensor& values,
+                         c10::SymIntArrayRef size, const at::Tensor& x, const OptionalTensor& y,
+                         const at::Scalar& alpha, const at::Scalar& beta, bool transpose,
+                         std::optional<at::ScalarType> out_dtype) {
+      TORCH_CHECK_VALUE(size.size() == 2, op, ": size is ", size, "; it must be [rows, columns]");
+      return multiply(backend, {op, crow, col, values, size[0], size[1], x, is_spmv, out_dtype,
+                                transpose, y.value_or(at::Tensor()), alpha, beta});
+    });
+  }
+
+  library.impl("sddmm", [=](const at::Tensor& crow, const at::Tensor& col, const at::Tensor& a,
+                            const at::Tensor& b) { return sddmm(backend, crow, col, a, b); });
+
+  library.impl("_planned_spmm",
+               [=](const at::Tensor& values, const at::Tensor& x, const at::Tensor& crow,
+                   const at::Tensor& col, const OptionalTensor& order, const OptionalTensor& packed,
+                   const at::Tensor& crow_t, const at::Tensor& col_t, const OptionalTensor& order_t,
+                   const OptionalTensor& /*packed_t*/, std::optional<at::ScalarType> out_dtype) {
+                 const c10::SymInt rows = crow.sym_size(0) - 1, columns = crow_t.sym_size(0) - 1;
+                 Product plan{.order = order.value_or(at::Tensor()),
+                              .packed = packed.value_or(at::Tensor())};
+                 if (backend && order && !order_t) {
+                   plan.by_columns = Csr{crow_t, col_t, columns.expect_int(), rows.expect_int()};
+                 }
+                 return multiply(backend,
+                                 {"SparseMatrix product", crow, col, values, rows, columns, x,
+                                  /*x_is_vector=*/x.dim() <= 1, out_dtype},
+                                 std::move(plan));
+               });
+}
+
+TORCH_LIBRARY_FRAGMENT(sparse_ascend, library) {
+  for (const std::string name : {"spmv", "spmm"}) {
+    define_differentiable(
+        library, name +
+                     "(Tensor crow, Tensor col, Tensor values, SymInt[2] size, Tensor x, "
+                     "Tensor? y=None, *, Scalar alpha=1, Scalar beta=1, bool transpose=False, "
+                     "ScalarType? out_dtype=None) -> Tensor");
+  }
+  define_differentiable(library, "sddmm(Tensor crow, Tensor col, Tensor a, Tensor b) -> Tensor");
+  // A SparseMatrix times x, which is one vector or [*, k, n]. It carries the plan of the transpose
+  // for its derivative.
+  define_differentiable(library,
+                        "_planned_spmm(Tensor values, Tensor x, Tensor crow, Tensor col, "
+                        "Tensor? order, Tensor? packed, Tensor crow_t, Tensor col_t, "
+                        "Tensor? order_t, Tensor? packed_t, ScalarType? out_dtype=None) -> Tensor");
+
+  // Checks a pattern. Gives crow and col of its transpose, and where each entry of that came from,
+  // all in the narrowest index type that fits.
+  library.def(
+      "_transpose_pattern(Tensor crow, Tensor col, int columns) -> (Tensor, Tensor, Tensor)");
+  // A checked pattern and its values, [nnz] and in the same order, in the device's fastest form.
+  library.def("_pack(Tensor crow, Tensor col, Tensor values, int columns) -> Tensor");
+}
+
+TORCH_LIBRARY_IMPL(sparse_ascend, Meta, library) { register_products(library, nullptr); }
+
+}  // namespace tsa::sparse

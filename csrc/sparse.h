@@ -1,0 +1,54 @@
+// The sparse products, up to the point where a back end takes over.
+//
+// Checks, broadcasting, dtype conversion and the scalars are handled here, once. A back end sees
+// contiguous operands, dense ones in the compute type: float32 for the half types.
+#pragma once
+
+#include <ATen/core/Tensor.h>
+#include <torch/library.h>
+
+namespace tsa::sparse {
+
+// A pattern as the caller gave it: only the lengths of its arrays have been checked.
+struct Csr {
+  at::Tensor crow, col;  // contiguous; both int32 or both int64
+  int64_t rows, columns;
+};
+
+// out[g] = A[g] x[g], or A[g]^T x[g], for each of `groups` sets of values.
+struct Product {
+  const char* op;
+  Csr pattern;
+  bool transpose;
+  at::Tensor values;  // [groups, nnz] as numbers, whatever its shape; may be of a half type
+  at::Tensor x, out;  // [groups or 1, *, width] and [groups, *, width], likewise
+  int64_t groups, width;
+  bool x_is_shared;
+
+  // What a SparseMatrix may add, for a plain product.
+  at::Tensor order;               // entry p has the value values[g, order[p]]
+  at::Tensor packed;              // from _pack, with the same values
+  std::optional<Csr> by_columns;  // the pattern of A^T, if its entries are in the order of `values`
+};
+
+// out[g, p] = a[g, row of p] . b[g, col[p]]
+struct Sample {
+  Csr pattern;
+  at::Tensor a, b, out;  // [groups, rows, depth], [groups, columns, depth] and [groups, nnz]
+  int64_t groups, depth;
+};
+
+// These are called even when there is nothing to compute, and must fill `out`.
+struct Backend {
+  void (*multiply)(const Product&);
+  void (*sample)(const Sample&);
+};
+
+// Registers spmv, spmm, sddmm and _planned_spmm. Meta has no back end.
+C10_EXPORT void register_products(torch::Library& library, const Backend* backend);
+
+// For the analysis ops, `_transpose_pattern` and `_pack`.
+C10_EXPORT Csr checked_pattern(const char* op, const at::Tensor& crow, const at::Tensor& col,
+                               int64_t columns);
+
+}  // namespace tsa::sparse

@@ -1,0 +1,40 @@
+"""Helpers for ops whose batch axes come first and broadcast, as in `torch.matmul`."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+
+def map_over_first_axis(*operands: tuple[Tensor | None, int | None, int]) -> list[Tensor | None]:
+    """For a vmap rule: takes (tensor, mapped axis, own axes) and makes that axis the first one."""
+    rank = max(t.dim() - (axis is not None) - own for t, axis, own in operands if t is not None)
+
+    def move(tensor: Tensor | None, axis: int | None, own: int) -> Tensor | None:
+        if tensor is None or axis is None:
+            return tensor
+        if tensor.dim() <= own:
+            raise ValueError(f"vmap: an argument has {tensor.dim() - 1} axes; it needs {own}")
+        return tensor.movedim(axis, 0)[(slice(None), *(None,) * (rank + own + 1 - tensor.dim()))]
+
+    return [move(*operand) for operand in operands]
+
+
+def fold_shared_axes(batch: Sequence[int], left: Tensor, right: Tensor) -> list[Tensor]:
+    """Prepares `left @ right.mT`, summed down to the batch shape `batch`, as a single product.
+
+    The axes to be summed join the last one, so that no batch of results is ever formed.
+    """
+    if left.dim() == right.dim() == 2:
+        return [left, right]
+    full = torch.broadcast_shapes(left.shape[:-2], right.shape[:-2], tuple(batch))
+    padded = (1,) * (len(full) - len(batch)) + tuple(batch)
+    shared = [axis for axis, size in enumerate(padded) if size == 1]
+    last = list(range(-len(shared), 0))
+
+    def fold(tensor: Tensor) -> Tensor:
+        moved = tensor.expand(*full, -1, -1).movedim(shared, [axis - 1 for axis in last])
+        folded = moved.flatten(-1 - len(shared))
+        return folded.reshape(*batch, *folded.shape[-2:])
+
+    return [fold(left), fold(right)]

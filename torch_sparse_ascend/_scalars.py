@@ -1,0 +1,30 @@
+"""Scalars of the Python functions. They are applied by plain arithmetic, outside the ops.
+
+That gives a 0-d tensor its gradient, and lets a float change without recompiling.
+"""
+
+import torch
+from torch import Tensor
+
+Scalar = int | float | complex | Tensor
+
+
+def is_number(scalar: Scalar, number: int) -> bool:
+    return not isinstance(scalar, Tensor) and scalar == number
+
+
+def checked_scalar(op: str, name: str, scalar: Scalar, dtype: torch.dtype) -> Scalar:
+    """The scalar in a form that scales a tensor of `dtype` without changing that."""
+    is_tensor = isinstance(scalar, Tensor)
+    if isinstance(scalar, Tensor) and scalar.dim() != 0:
+        raise ValueError(
+            f"{op}: {name} has shape {list(scalar.shape)}; it must be a number or a 0-d tensor"
+        )
+    is_complex = scalar.is_complex() if isinstance(scalar, Tensor) else isinstance(scalar, complex)
+    if is_complex and not dtype.is_complex:
+        raise TypeError(f"{op}: {name} is complex; for {dtype} it must be real")
+    if dtype != torch.int32:
+        return scalar
+    if scalar.is_floating_point() if is_tensor else scalar % 1 != 0:  # type: ignore[union-attr, operator]
+        raise ValueError(f"{op}: {name} is {scalar}; for {dtype} it must be a whole number")
+    return scalar if is_tensor else int(scalar)  # type: ignore[arg-type]

@@ -1,0 +1,133 @@
+"""The sparse products as functions of a SparseMatrix or a torch CSR tensor."""
+
+import torch
+from torch import Tensor
+
+from ._autocast import HALF_TYPES, product_dtype
+from ._native import ops
+from ._scalars import Scalar, checked_scalar, is_number
+from ._sparse_matrix import SparseMatrix
+from ._sparse_rules import to_entry_order
+from ._sparse_sources import check_matrix
+
+
+def spmv(
+    A: SparseMatrix | Tensor,
+    x: Tensor,
+    y: Tensor | None = None,
+    *,
+    alpha: Scalar = 1,
+    beta: Scalar = 1,
+    transpose: bool = False,
+    out_dtype: torch.dtype | None = None,
+) -> Tensor:
+    """`alpha * op(A) @ x + beta * y` for vectors `x` of shape [*, k].
+
+    `y` is ignored when `beta` is the number 0. Half inputs may ask for `out_dtype=torch.float32`.
+    """
+    return _scaled_product("spmv", A, x, y, alpha, beta, transpose, out_dtype)
+
+
+def spmm(
+    A: SparseMatrix | Tensor,
+    x: Tensor,
+    y: Tensor | None = None,
+    *,
+    alpha: Scalar = 1,
+    beta: Scalar = 1,
+    transpose: bool = False,
+    out_dtype: torch.dtype | None = None,
+) -> Tensor:
+    """As `spmv`, for matrices `x` of shape [*, k, n]."""
+    return _scaled_product("spmm", A, x, y, alpha, beta, transpose, out_dtype)
+
+
+def sddmm(A: SparseMatrix | Tensor, a: Tensor, b: Tensor) -> Tensor:
+    """The entries of `a @ b` at the pattern of `A`, as [*, nnz] in its entry order."""
+    _check_sparse("sddmm", A)
+    if b.dim() >= 2 and b.shape[-1] != A.shape[1]:
+        raise ValueError(
+            f"sddmm: b has shape {list(b.shape)}; it must be [*, p, {A.shape[1]}], with the "
+            "pattern's columns"
+        )
+    if isinstance(A, Tensor):
+        sampled: Tensor = ops.sddmm(A.crow_indices(), A.col_indices(), a, b)
+        return sampled
+    return to_entry_order(ops.sddmm(A._rows.crow, A._rows.col, a, b), A._rows.order)
+
+
+def _check_sparse(op: str, A: SparseMatrix | Tensor) -> None:
+    if isinstance(A, SparseMatrix):
+        return
+    if not isinstance(A, Tensor) or A.layout != torch.sparse_csr:
+        given = f"tensor of layout {A.layout}" if isinstance(A, Tensor) else type(A).__name__
+        raise TypeError(f"{op}: A is a {given}; it must be a CSR tensor, or pass SparseMatrix(A)")
+    check_matrix(op, A)
+
+
+def _product(
+    op: str, A: SparseMatrix | Tensor, x: Tensor, transpose: bool, out_dtype: torch.dtype | None
+) -> Tensor:
+    product: Tensor
+    if isinstance(A, Tensor):
+        arrays = A.crow_indices(), A.col_indices(), A.values(), A.shape
+        product = getattr(ops, op)(*arrays, x, transpose=transpose, out_dtype=out_dtype)
+        return product
+
+    own_axes = 1 if op == "spmv" else 2
+    inner = A.shape[0 if transpose else 1]
+    if x.dim() < own_axes or x.shape[-own_axes] != inner:
+        needed = f"[*, {inner}]" if op == "spmv" else f"[*, {inner}, n]"
+        raise ValueError(f"{op}: x has shape {list(x.shape)}; it must be {needed}")
+    plan = (*A._columns, *A._rows) if transpose else (*A._rows, *A._columns)
+    has_vectors = op == "spmv" and x.dim() > 1
+    product = ops._planned_spmm.default(
+        A._values, x.unsqueeze(-1) if has_vectors else x, *plan, out_dtype
+    )
+    return product.squeeze(-1) if has_vectors else product
+
+
+def _check_y(op: str, y: Tensor, product: Tensor, dtype: torch.dtype) -> None:
+    sizes = product.shape[-1 if op == "spmv" else -2 :]
+    pairs = zip(reversed(y.shape), reversed(product.shape), strict=False)
+    if y.shape[-len(sizes) :] != sizes or any(a != b and a != 1 and b != 1 for a, b in pairs):
+        raise ValueError(
+            f"{op}: y has shape {list(y.shape)}; it must be that of the product, "
+            f"{list(product.shape)}, up to broadcasting of batch axes"
+        )
+    if y.device != product.device:
+        raise ValueError(f"{op}: y is on {y.device}; it must be on {product.device}, with x")
+    if dtype not in (y.dtype, product_dtype(y)):
+        raise TypeError(f"{op}: y has dtype {y.dtype}; it must have the output's, {dtype}")
+
+
+def _scaled_product(
+    op: str,
+    A: SparseMatrix | Tensor,
+    x: Tensor,
+    y: Tensor | None,
+    alpha: Scalar,
+    beta: Scalar,
+    transpose: bool,
+    out_dtype: torch.dtype | None,
+) -> Tensor:
+    _check_sparse(op, A)
+    if y is None and is_number(alpha, 1):
+        return _product(op, A, x, transpose, out_dtype)
+
+    dtype = product_dtype(x)
+    # Half types round once, at the end.
+    rounds_later = dtype in HALF_TYPES and out_dtype in (None, dtype)
+    total = _product(op, A, x, transpose, torch.float32 if rounds_later else out_dtype)
+    out_dtype = out_dtype or dtype
+    if not is_number(alpha, 1):
+        total = total * checked_scalar(op, "alpha", alpha, dtype)
+    if y is not None:
+        _check_y(op, y, total, out_dtype)
+        y = y.to(total.dtype)
+        if is_number(beta, 0):
+            # Unlike dropping y, this keeps its shape and gives it a gradient of 0.
+            total = total + y.masked_fill(y.new_ones((), dtype=torch.bool), 0)
+        else:
+            total = total + y * checked_scalar(op, "beta", beta, dtype)
+    return total.to(out_dtype)

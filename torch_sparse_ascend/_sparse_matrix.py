@@ -1,0 +1,252 @@
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils import _pytree
+
+from ._autocast import HALF_TYPES
+from ._native import ops
+from ._sparse_plan import Orientation, Plan, check_size, pack, plan_coo, plan_csr
+from ._sparse_rules import to_entry_order
+from ._sparse_sources import take_apart
+
+_planned_spmm = ops._planned_spmm.default
+
+
+# torch.compile follows `@` only on a frozen dataclass.
+@dataclass(frozen=True, init=False, eq=False, repr=False)
+class SparseMatrix:
+    """A sparse matrix whose pattern has been checked and analysed, for repeated products.
+
+    `source` is a 2-D torch tensor, sparse or dense, or a SciPy sparse matrix. The pattern is
+    copied; the values of a sparse source are not, and are read at every product.
+    """
+
+    _values: Tensor
+    _rows: Orientation
+    _columns: Orientation
+
+    # Makes NumPy defer to us rather than multiply element by element.
+    __array_ufunc__ = None
+
+    def __init__(self, source: Any) -> None:
+        self._fill(*take_apart(source))
+
+    @classmethod
+    def from_csr(
+        cls, crow: Tensor, col: Tensor, values: Tensor, size: Sequence[int], *, index_base: int = 0
+    ) -> SparseMatrix:
+        """Rows may be unsorted, and repeated columns add. `values` is [*, nnz]."""
+        return _checked(plan_csr(crow, col, check_size(size), index_base), values)
+
+    @classmethod
+    def from_coo(
+        cls, row: Tensor, col: Tensor, values: Tensor, size: Sequence[int], *, index_base: int = 0
+    ) -> SparseMatrix:
+        """Entries may come in any order, which the matrix keeps. Repeated entries add."""
+        return _checked(plan_coo(row, col, check_size(size), index_base), values)
+
+    @property
+    def shape(self) -> torch.Size:
+        """[rows, columns]. Batch axes are those of `values`."""
+        return torch.Size((self._rows.crow.shape[0] - 1, self._columns.crow.shape[0] - 1))
+
+    @property
+    def nnz(self) -> int:
+        return self._rows.col.shape[0]
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return self._values.dtype
+
+    @property
+    def device(self) -> torch.device:
+        return self._values.device
+
+    @property
+    def values(self) -> Tensor:
+        """[*, nnz], in entry order. A packed matrix gives a copy."""
+        return self._values.clone() if self._is_packed else self._values
+
+    def indices(self) -> Tensor:
+        """The row and the column of each entry, as an int64 tensor of shape [2, nnz]."""
+        crow, col, order, _ = self._rows
+        row = torch.repeat_interleave(crow.diff().long(), output_size=self.nnz)
+        return to_entry_order(torch.stack([row, col.long()]), order)
+
+    @property
+    def T(self) -> SparseMatrix:
+        return _assemble((self._columns, self._rows), self._values)
+
+    @property
+    def H(self) -> SparseMatrix:
+        return self.T.with_values(self.values.conj()) if self.dtype.is_complex else self.T
+
+    def with_values(self, values: Tensor) -> SparseMatrix:
+        """The same pattern with other values, [*, nnz], at no cost."""
+        return _checked((Orientation(*self._rows[:3]), Orientation(*self._columns[:3])), values)
+
+    def packed(self) -> SparseMatrix:
+        """A snapshot, laid out for the fastest products with a constant matrix."""
+        snapshot = self.with_values(self._values.clone(memory_format=torch.contiguous_format))
+        if self._values.dim() > 1:
+            raise ValueError(
+                f"SparseMatrix.packed: values has shape {list(self._values.shape)}; only a single "
+                "matrix, with values [nnz], can be packed"
+            )
+        return _assemble(pack((snapshot._rows, snapshot._columns), self._values), snapshot._values)
+
+    def to(self, *args: Any, **kwargs: Any) -> SparseMatrix:
+        """Takes a device, a dtype or both, as `Tensor.to` does. A packed matrix is packed anew."""
+        values = self._values.to(*args, **kwargs)
+        if values is self._values:
+            return self
+        moved = _assemble((self._rows.to(values.device), self._columns.to(values.device)), values)
+        return moved.packed() if self._is_packed else moved
+
+    def to_dense(self) -> Tensor:
+        rows, columns = self.shape
+        row, col = self.indices()
+        wide = self._widened_values()
+        flat = wide.new_zeros(*wide.shape[:-1], rows * columns)
+        dense = flat.index_add(-1, row * columns + col, wide)
+        return dense.unflatten(-1, (rows, columns)).to(self.dtype)
+
+    def coalesce(self) -> SparseMatrix:
+        """The same matrix with its entries in row-major order, and repeated ones summed."""
+        row, col = self.indices().cpu()
+        columns = max(self.shape[1], 1)
+        places, entry = (row * columns + col).unique(return_inverse=True)
+        wide = self._widened_values()
+        sums = wide.new_zeros(*wide.shape[:-1], len(places))
+        sums = sums.index_add(-1, entry.to(self.device), wide).to(self.dtype)
+        places = places.to(self.device)
+        return SparseMatrix.from_coo(places // columns, places % columns, sums, self.shape)
+
+    def to_torch(self, layout: torch.layout = torch.sparse_csr) -> Tensor:
+        """A torch tensor of that layout, coalesced as torch requires."""
+        if layout == torch.strided:
+            return self.to_dense()
+        if self._values.dim() > 1:
+            raise ValueError("SparseMatrix.to_torch: the values are batched; they must be [nnz]")
+        if layout not in (torch.sparse_coo, torch.sparse_csr, torch.sparse_csc):
+            raise NotImplementedError(f"SparseMatrix.to_torch: {layout} is not supported")
+        unique = (self.T if layout == torch.sparse_csc else self).coalesce()
+        if layout == torch.sparse_coo:
+            return torch.sparse_coo_tensor(
+                unique.indices(),
+                unique.values,
+                self.shape,
+                is_coalesced=True,
+                check_invariants=False,
+            )
+        crow, col = (indices.long() for indices in unique._rows[:2] if indices is not None)
+        return torch.sparse_compressed_tensor(
+            crow, col, unique.values, self.shape, layout=layout, check_invariants=False
+        )
+
+    def __matmul__(self, x: Tensor) -> Tensor:
+        if not isinstance(x, Tensor):
+            return NotImplemented
+        product: Tensor = _planned_spmm(self._values, x, *self._rows, *self._columns)
+        return product
+
+    def __rmatmul__(self, x: Tensor) -> Tensor:
+        if not isinstance(x, Tensor):
+            return NotImplemented
+        return self.T @ x if x.dim() <= 1 else (self.T @ x.mT).mT.contiguous()
+
+    def __repr__(self) -> str:
+        packed = ", packed" if self._is_packed else ""
+        return (
+            f"SparseMatrix(shape={tuple(self.shape)}, nnz={self.nnz}, dtype={self.dtype}, "
+            f"device={self.device}{packed})"
+        )
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Plain CSR arrays: a plan changes with the release and the machine."""
+        crow, col, order, _ = self._rows
+        return {
+            "format": 1,
+            "crow": crow,
+            "col": col,
+            "order": order,
+            "values": self._values,
+            "size": tuple(self.shape),
+            "packed": self._is_packed,
+        }
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if state["format"] != 1:
+            raise ValueError(
+                f"SparseMatrix: the file has format {state['format']}, from a newer "
+                "torch_sparse_ascend; this one reads format 1"
+            )
+        plan = plan_csr(state["crow"], state["col"], state["size"], order=state["order"])
+        values = _checked(plan, state["values"])._values
+        self._fill(pack(plan, values) if state["packed"] else plan, values)
+
+    @property
+    def _is_packed(self) -> bool:
+        return self._rows.packed is not None
+
+    def _widened_values(self) -> Tensor:
+        return self._values.float() if self.dtype in HALF_TYPES else self._values
+
+    def _fill(self, plan: Plan, values: Tensor) -> None:
+        object.__setattr__(self, "_values", values)
+        object.__setattr__(self, "_rows", plan[0])
+        object.__setattr__(self, "_columns", plan[1])
+
+
+def _assemble(plan: Plan, values: Tensor) -> SparseMatrix:
+    matrix = object.__new__(SparseMatrix)
+    matrix._fill(plan, values)
+    return matrix
+
+
+def _checked(plan: Plan, values: Tensor) -> SparseMatrix:
+    col = plan[0].col
+    if not isinstance(values, Tensor):
+        raise TypeError(f"SparseMatrix: values is a {type(values).__name__}; it must be a tensor")
+    if values.shape[-1:] != col.shape:
+        raise ValueError(
+            f"SparseMatrix: values has shape {list(values.shape)}; it must be [*, {len(col)}], one "
+            "value per entry"
+        )
+    if values.device != col.device:
+        raise ValueError(
+            f"SparseMatrix: values is on {values.device} but the pattern is on {col.device}; move "
+            "the matrix with .to(device)"
+        )
+    return _assemble(plan, values)
+
+
+def _flatten(matrix: SparseMatrix) -> tuple[list[Any], None]:
+    return [matrix._values, tuple(matrix._rows), tuple(matrix._columns)], None
+
+
+def _flatten_with_keys(matrix: SparseMatrix) -> tuple[list[Any], None]:
+    keys = map(_pytree.GetAttrKey, ("_values", "_rows", "_columns"))
+    return list(zip(keys, _flatten(matrix)[0], strict=True)), None
+
+
+def _unflatten(children: Any, _: None) -> SparseMatrix:
+    values, rows, columns = children
+    return _assemble((Orientation(*rows), Orientation(*columns)), values)
+
+
+# Saved files name the class by its public path.
+SparseMatrix.__module__ = "torch_sparse_ascend"
+torch.serialization.add_safe_globals([SparseMatrix])
+_pytree.register_pytree_node(
+    SparseMatrix,
+    _flatten,
+    _unflatten,
+    serialized_type_name="torch_sparse_ascend.SparseMatrix",
+    flatten_with_keys_fn=_flatten_with_keys,
+)

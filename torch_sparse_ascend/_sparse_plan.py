@@ -1,0 +1,115 @@
+"""The analysis behind a SparseMatrix. It runs once, on the host, and its results are tensors."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from ._native import ops
+
+
+class Orientation(NamedTuple):
+    """A matrix, or its transpose, as checked CSR arrays."""
+
+    crow: Tensor
+    col: Tensor
+    # Entry p has the value values[order[p]]. None stands for the identity.
+    order: Tensor | None = None
+    packed: Tensor | None = None
+
+    def to(self, device: torch.device) -> "Orientation":
+        """Leaves the packed form behind, which is particular to a device."""
+        with torch.inference_mode(False):
+            return Orientation(*(t if t is None else t.to(device) for t in self[:3]))
+
+    def in_csr_order(self, values: Tensor) -> Tensor:
+        return values if self.order is None else values.index_select(-1, self.order)
+
+
+Plan = tuple[Orientation, Orientation]
+
+
+def check_size(size: Sequence[int]) -> tuple[int, int]:
+    if len(size) != 2 or min(size) < 0:
+        raise ValueError(f"SparseMatrix: size is {list(size)}; it must be [rows, columns]")
+    return int(size[0]), int(size[1])
+
+
+def _on_host(name: str, indices: Tensor, base: int) -> Tensor:
+    if base not in (0, 1):
+        raise ValueError(f"SparseMatrix: index_base is {base}; it must be 0 or 1")
+    if not isinstance(indices, Tensor) or indices.dtype not in (torch.int32, torch.int64):
+        given = indices.dtype if isinstance(indices, Tensor) else type(indices).__name__
+        raise TypeError(f"SparseMatrix: {name} is {given}; it must be an int32 or int64 tensor")
+    return indices.cpu() - base if base else indices.cpu()
+
+
+def _check_one_device(**indices: Tensor) -> torch.device:
+    (first_name, first), (second_name, second) = indices.items()
+    if first.device != second.device:
+        raise ValueError(
+            f"SparseMatrix: {first_name} is on {first.device} but {second_name} is on "
+            f"{second.device}; they must be on one device"
+        )
+    return first.device
+
+
+def _with_transpose(rows: Orientation, columns: int, device: torch.device) -> Plan:
+    crow_t, col_t, order_t = ops._transpose_pattern(rows.crow, rows.col, columns)
+    crow, col = (indices.to(crow_t.dtype, copy=True).contiguous() for indices in rows[:2])
+    order = None if rows.order is None else rows.order.to(crow_t.dtype)
+    order_t = order_t if order is None else order.index_select(0, order_t)
+    return Orientation(crow, col, order).to(device), Orientation(crow_t, col_t, order_t).to(device)
+
+
+# Tensors made in inference mode could never be saved for a backward pass.
+@torch.inference_mode(False)
+def plan_csr(
+    crow: Tensor, col: Tensor, size: tuple[int, int], base: int = 0, order: Tensor | None = None
+) -> Plan:
+    if order is not None:
+        order = order.cpu()
+        if not torch.equal(order.sort().values.long(), torch.arange(col.numel())):
+            raise ValueError("SparseMatrix: the stored entry order is not a permutation")
+    rows = Orientation(_on_host("crow", crow, base), _on_host("col", col, base), order)
+    if crow.shape != (size[0] + 1,):
+        raise ValueError(
+            f"SparseMatrix: crow has shape {list(crow.shape)}; for {size[0]} rows it must be "
+            f"[{size[0] + 1}]"
+        )
+    return _with_transpose(rows, size[1], _check_one_device(crow=crow, col=col))
+
+
+@torch.inference_mode(False)
+def plan_coo(row: Tensor, col: Tensor, size: tuple[int, int], base: int = 0) -> Plan:
+    host = {"row": _on_host("row", row, base), "col": _on_host("col", col, base)}
+    device = _check_one_device(row=row, col=col)
+    if row.dim() != 1 or row.shape != col.shape:
+        raise ValueError(
+            f"SparseMatrix: row has shape {list(row.shape)} and col {list(col.shape)}; "
+            "both must be [nnz]"
+        )
+    for (name, indices), limit in zip(host.items(), size, strict=True):
+        if len(indices) and not 0 <= indices.min().item() <= indices.max().item() < limit:
+            first = int(((indices < 0) | (indices >= limit)).nonzero()[0])
+            raise ValueError(
+                f"SparseMatrix: {name}[{first}] is {indices[first] + base}; it must be in "
+                f"[{base}, {limit + base})"
+            )
+
+    # Transposing one row whose columns are `row` sorts the entries by row.
+    row, col = host.values()
+    crow, _, order = ops._transpose_pattern(row.new_tensor([0, len(row)]), row, size[0])
+    if (row[1:] >= row[:-1]).all():
+        return _with_transpose(Orientation(crow.long(), col.long()), size[1], device)
+    return _with_transpose(Orientation(crow.long(), col[order].long(), order), size[1], device)
+
+
+@torch.inference_mode(False)
+def pack(plan: Plan, values: Tensor) -> Plan:
+    def packed(own: Orientation, other: Orientation) -> Orientation:
+        in_order = own.in_csr_order(values.detach())
+        return own._replace(packed=ops._pack(own.crow, own.col, in_order, len(other.crow) - 1))
+
+    return packed(*plan), packed(*reversed(plan))

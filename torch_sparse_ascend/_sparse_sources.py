@@ -1,0 +1,99 @@
+"""Takes torch's and SciPy's matrices apart, into a plan and values."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ._sparse_plan import Plan, plan_coo, plan_csr
+
+
+class _StoredValues(torch.autograd.Function):
+    """The stored values of a sparse tensor, sharing their memory.
+
+    `source.values()` is a view of a sparse tensor, which a compiled function cannot take, and does
+    not exist for an uncoalesced one.
+    """
+
+    @staticmethod
+    def forward(source: Tensor) -> Tensor:
+        plain = source.detach()
+        return (plain._values() if plain.is_sparse else plain.values()).detach()
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Tensor], output: Tensor) -> None:
+        ctx.source = inputs[0].detach()
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> Tensor:
+        source = ctx.source
+        if not source.is_sparse:
+            indices = compressed_indices(source)
+            return torch.sparse_compressed_tensor(
+                *indices, grad, source.shape, layout=source.layout, check_invariants=False
+            )
+        # Repeats of an entry each get its whole gradient, and torch will add them up.
+        row, col = indices = source._indices()
+        _, entry, repeats = (row * source.shape[1] + col).unique(
+            return_inverse=True, return_counts=True
+        )
+        shares = grad / repeats[entry]
+        return torch.sparse_coo_tensor(indices, shares, source.shape, check_invariants=False)
+
+
+def compressed_indices(source: Tensor) -> tuple[Tensor, Tensor]:
+    if source.layout == torch.sparse_csr:
+        return source.crow_indices(), source.col_indices()
+    return source.ccol_indices(), source.row_indices()
+
+
+def check_matrix(name: str, source: Tensor) -> None:
+    if source.layout != torch.strided and source.dense_dim():
+        raise ValueError(f"{name}: the matrix is hybrid; each of its entries must be one number")
+    if source.dim() != 2:
+        kind = "is batched, with" if source.dim() > 2 else "has"
+        raise ValueError(f"{name}: the matrix {kind} shape {list(source.shape)}; it must be 2-D")
+
+
+def _from_torch(source: Tensor) -> tuple[Plan, Tensor]:
+    check_matrix("SparseMatrix", source)
+    rows, columns = source.shape
+    if source.layout == torch.strided:
+        row, col = source.detach().nonzero().unbind(1)
+        return plan_coo(row, col, (rows, columns)), source[row, col]
+    if source.layout == torch.sparse_coo:
+        row, col = source._indices()
+        plan = plan_coo(row, col, (rows, columns))
+    elif source.layout == torch.sparse_csr:
+        plan = plan_csr(*compressed_indices(source), (rows, columns))
+    elif source.layout == torch.sparse_csc:
+        plan = plan_csr(*compressed_indices(source), (columns, rows))[::-1]
+    else:
+        raise NotImplementedError(
+            f"SparseMatrix: the matrix has layout {source.layout}; convert it with to_sparse_coo()"
+        )
+    return plan, _StoredValues.apply(source)
+
+
+def _from_scipy(source: Any) -> tuple[Plan, Tensor]:
+    if source.ndim != 2:
+        raise ValueError(f"SparseMatrix: the matrix has shape {list(source.shape)}; it must be 2-D")
+    if source.format in ("csr", "csc"):
+        step = 1 if source.format == "csr" else -1
+        indices = map(torch.as_tensor, (source.indptr, source.indices[: source.nnz]))
+        plan: Any = plan_csr(*indices, source.shape[::step])[::step]  # type: ignore[call-arg, arg-type]
+    else:
+        source = source.tocoo()
+        plan = plan_coo(torch.as_tensor(source.row), torch.as_tensor(source.col), source.shape)
+    return plan, torch.as_tensor(source.data[: source.nnz])
+
+
+def take_apart(source: Any) -> tuple[Plan, Tensor]:
+    if isinstance(source, Tensor):
+        return _from_torch(source)
+    if hasattr(source, "tocoo"):
+        return _from_scipy(source)
+    raise TypeError(
+        f"SparseMatrix: source is a {type(source).__name__}; it must be a torch tensor or a SciPy "
+        "sparse matrix"
+    )
