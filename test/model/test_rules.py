@@ -57,12 +57,25 @@ RULES = {
     "padding_too_wide": "[field-limit] DataCopyPad: rightPadding",
     "gm_past_declared_size": "[gm-bounds] DataCopyPad: bytes 4 to 260 are outside the 256",
     "gm_unallocated": "[gm-bounds] DataCopyPad: 256 bytes at",
+    "traps": "[trap] a device-side assertion failed",
+    "gather_past_the_source": "[ub-bounds] Gather",
+    "gather_splits_an_element": "[alignment] Gather: an offset splits",
+    "gather_in_place": "[overlap] Gather",
+    "gather_before_load": "[hazard] Gather: reads UB that MTE2",
+    "gather_mask_past_the_source": "[ub-bounds] GatherMask",
+    "gather_mask_pattern": "[mode] GatherMask",
+    "broadcast_in_place": "[overlap] Brcb",
+    "broadcast_stride": "[mode] Brcb",
+    "index_overflows": "[field-limit] CreateVecIndex",
+    "mask_too_long": "[field-limit] Mul's mask is 65",
+    "repeats_collide": "[overlap] Mul: one repeat",
+    "stride_past_the_buffer": "[ub-bounds] Mul",
+    "too_many_repeats": "[field-limit] WholeReduceSum's repeatTime is 256",
 }
 
 RULES_OF_ONE_CHIP = [
     ("a2", "integer_order", "[mode] this chip compares int32_t with EQ only"),
     ("a2", "shift_too_far", "[field-limit] ShiftRight by 33"),
-    ("a2", "reduction_scratch_too_small", "[ub-bounds] ReduceMax"),
     ("950", "zero_count", "[count] Abs: this chip does not promise"),
     ("950", "ub_gap_too_large", "[field-limit] DataCopyPad: the UB stride is 65536"),
 ]

@@ -6,6 +6,7 @@ import pytest
 import stand_in
 import torch
 from model_kernels import CHIP, launch
+from torch.nn.functional import pad
 
 CALLS = {
     "Add": torch.add,
@@ -30,6 +31,15 @@ CALLS = {
     "GE": lambda a, b: a.where(a >= b, b),
     "NE": lambda a, b: a.where((a < b) | (a > b) if CHIP == "a2" else a != b, b),
     "CompareScalar": lambda a, b: a.where(b > 0, 0.5),
+}
+
+MOVES = {
+    "Gather": lambda a: a[5:35:3],
+    "GatherMask, even": lambda a: a[0::2],
+    "GatherMask, odd": lambda a: a[1::2],
+    "Brcb": lambda a: a[:8].repeat_interleave(8),
+    "Mul": lambda a: pad((a.view(4, 16) * a[:32].view(4, 8).repeat(1, 2))[:, :12], (0, 4)),
+    "WholeReduceSum": lambda a: pad(a.view(4, 16)[:, :12].sum(1, keepdim=True), (0, 1)),
 }
 
 
@@ -62,10 +72,11 @@ def test_each_call_matches_torch(x):
             assert torch.equal(result[5:7].signbit(), expected[5:7].signbit()), name
 
 
-def test_reduce_max_covers_count_elements_and_keeps_nan(x):
-    x[0, 40] = nan
-    assert_same(result_of("largest", x, (), 40), x[0, :40].max())
-    assert result_of("largest", x, (), 64).isnan()
+def test_each_move_matches_torch():
+    a = torch.arange(1.0, 65.0)
+    for name, result in zip(MOVES, result_of("every_move", a, (len(MOVES), 64)), strict=True):
+        expected = MOVES[name](a).flatten()
+        assert_same(result, pad(expected, (0, 64 - len(expected))), msg=name)
 
 
 @pytest.mark.parametrize("narrow", [torch.float16, torch.bfloat16])

@@ -7,12 +7,6 @@
 namespace stand_in {
 namespace {
 
-void check_field(const char* field, int64_t value, int64_t least, int64_t most) {
-  if (value < least || value > most) {
-    fail("field-limit", "%s is %ld, outside %ld to %ld", field, value, least, most);
-  }
-}
-
 void check_rows(const Rows& rows, pipe_t pipe) {
   check_field("blockCount", rows.count, 0, 4095);
   check_field("blockLen", rows.bytes, 0, 2097151);

@@ -5,9 +5,10 @@
 namespace stand_in {
 namespace {
 
-void check_overlap(const Operand& dst, const Operand& src) {
+void check_overlap(const Operand& dst, const Operand& src, Overlap allowed) {
   const std::byte *a = dst.at.data, *b = src.at.data;
   const bool apart = a + dst.bytes <= b || b + src.bytes <= a;
+  if (!apart && allowed == Overlap::kNone) fail("overlap", "the destination overlaps a source");
   if (!apart && (a != b || dst.bytes != src.bytes)) {
     fail("overlap", "the destination partly overlaps a source");
   }
@@ -21,6 +22,12 @@ void* scalar_access(const char* name, Local at, size_t bytes, bool writes) {
 }
 
 }  // namespace
+
+void check_field(const char* field, int64_t value, int64_t least, int64_t most) {
+  if (value < least || value > most) {
+    fail("field-limit", "%s is %ld, outside %ld to %ld", field, value, least, most);
+  }
+}
 
 bool issue_vector(const char* name, int64_t count, std::initializer_list<Operand> writes,
                   std::initializer_list<Operand> reads, Overlap overlap) {
@@ -37,8 +44,7 @@ bool issue_vector(const char* name, int64_t count, std::initializer_list<Operand
   }
   for (const Operand& src : reads) {
     ub.access(core.ordering, src, /*writes=*/false);
-    if (overlap == Overlap::kAny) continue;
-    for (const Operand& dst : writes) check_overlap(dst, src);
+    for (const Operand& dst : writes) check_overlap(dst, src, overlap);
   }
   ++core.counts.vector_instructions;
   core.counts.vector_elements += count;

@@ -97,4 +97,14 @@ template <typename T>
   for (T *out = data_of(dst), *end = out + count; out != end; ++out) *out = value;
 }
 
+template <typename T>
+[[gnu::noinline]] void CreateVecIndex(LocalTensor<T> dst, const T& firstValue, uint32_t count) {
+  static_assert(std::is_same_v<T, int32_t>, "CreateVecIndex: only int32_t is modelled");
+  if (int64_t{firstValue} + count - 1 > INT32_MAX) {
+    stand_in::fail("field-limit", "CreateVecIndex counts past the largest int32_t");
+  }
+  if (!stand_in::issue_vector("CreateVecIndex", count, {operand_of(dst, count)}, {})) return;
+  for (uint32_t i = 0; i < count; ++i) data_of(dst)[i] = firstValue + i;
+}
+
 }  // namespace AscendC

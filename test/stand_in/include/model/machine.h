@@ -18,6 +18,8 @@ constexpr size_t round_up(size_t n, size_t unit) { return (n + unit - 1) / unit 
 // Ends the launch. The next synchronisation reports it, with the kernel, core and current call.
 [[noreturn, gnu::format(printf, 2, 3)]] void fail(const char* rule, const char* format, ...);
 
+void check_field(const char* field, int64_t value, int64_t least, int64_t most);
+
 // Launches
 
 using Entry = void (*)();
@@ -68,7 +70,7 @@ struct Operand {
   size_t alignment = kBlockBytes;
 };
 
-enum class Overlap { kExactOrNone, kAny };
+enum class Overlap { kExactOrNone, kNone };
 
 // Checks and counts one vector instruction. Returns false when it has nothing to do.
 bool issue_vector(const char* call, int64_t count, std::initializer_list<Operand> writes,
