@@ -32,6 +32,17 @@ TSA_KERNEL_FN T divide_up(T a, T b) {
   return (a + b - 1) / b;
 }
 
+template <class T>
+TSA_KERNEL_FN T round_up(T a, T unit) {
+  return divide_up(a, unit) * unit;
+}
+
+// Stops the core, and the stream's next synchronisation fails. Unlike ascendc_assert, no build
+// option turns this off.
+TSA_KERNEL_FN void trap_unless(bool condition) {
+  if (!condition) AscendC::Trap();
+}
+
 // Orders the vector instructions before it and after it.
 TSA_KERNEL_FN void vector_barrier() { AscendC::PipeBarrier<PIPE_V>(); }
 

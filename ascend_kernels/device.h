@@ -5,7 +5,7 @@
 
 namespace tsa::ascend {
 
-enum class Dtype : int32_t { kFloat, kHalf, kBFloat16 };
+enum class Dtype : int32_t { kFloat, kHalf, kBFloat16, kInt };
 
 struct Device {
   int64_t vector_cores;

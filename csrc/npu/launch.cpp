@@ -44,6 +44,8 @@ ascend::Dtype kernel_dtype(const at::Tensor& tensor) {
       return ascend::Dtype::kHalf;
     case at::kBFloat16:
       return ascend::Dtype::kBFloat16;
+    case at::kInt:
+      return ascend::Dtype::kInt;
     default:
       TORCH_INTERNAL_ASSERT(tensor.scalar_type() == at::kFloat);
       return ascend::Dtype::kFloat;

@@ -1,0 +1,70 @@
+#include "csrc/npu/sparse_pattern.h"
+
+#include <ATen/ops/arange.h>
+#include <ATen/ops/empty.h>
+#include <ATen/ops/searchsorted.h>
+
+namespace tsa::npu {
+namespace {
+
+// Leaves room below 2^31 for the kernels' index arithmetic, and for the keys of `transposed`.
+constexpr int64_t kMaxSize = 2'000'000'000;
+
+at::Tensor narrowed(const at::Tensor& indices) {
+  const at::Tensor plain = dense_input(indices, indices.sizes());
+  return plain.scalar_type() == at::kInt ? plain : plain.clamp(-1, kMaxSize + 1).to(at::kInt);
+}
+
+}  // namespace
+
+Pattern tiled(const Launcher& launch, const char* op, const sparse::Csr& csr,
+              const at::Tensor& bounds) {
+  const int64_t nnz = csr.col.numel();
+  TORCH_CHECK_NOT_IMPLEMENTED(std::max({csr.rows, csr.columns, nnz}) <= kMaxSize, op,
+                              ": the matrix is ", csr.rows, " by ", csr.columns, " with ", nnz,
+                              " entries; on an NPU each must be at most ", kMaxSize);
+  const int32_t tiles =
+      bounds.defined() ? bounds.size(0) - 1
+                       : ascend::count_tiles(launch.device(), nnz + ascend::kRowWork * csr.rows,
+                                             ascend::kTileWork);
+  const ascend::SparseShape shape{static_cast<int32_t>(csr.rows),
+                                  static_cast<int32_t>(csr.columns),
+                                  static_cast<int32_t>(nnz),
+                                  tiles,
+                                  /*groups=*/1,
+                                  /*width=*/1,
+                                  /*x_is_shared=*/true};
+  Pattern pattern{narrowed(csr.crow), narrowed(csr.col), bounds, shape};
+  if (bounds.defined()) return pattern;
+
+  pattern.bounds = at::empty({tiles + 1, 2}, pattern.crow.options());
+  launch([shape, pointers = pattern.pointers(), device = launch.device()](void* stream) {
+    ascend::tsa_split_tiles(pointers.crow, pointers.bounds, shape, device, stream);
+  });
+  return pattern;
+}
+
+at::Tensor entry_rows(const Launcher& launch, const Pattern& pattern) {
+  at::Tensor rows = at::empty({pattern.shape.nnz}, pattern.col.options());
+  launch([shape = pattern.shape, pointers = pattern.pointers(), rows = rows.data_ptr(),
+          device = launch.device()](void* stream) {
+    ascend::tsa_entry_rows(pointers, rows, shape, device, stream);
+  });
+  return rows;
+}
+
+std::pair<sparse::Csr, at::Tensor> transposed(const Launcher& launch, const Pattern& pattern) {
+  // An NPU sorts floats far faster than integers. Normal floats are ordered as their bits are, so
+  // these keys are exact for any column.
+  constexpr int64_t kLeastNormal = 1 << 23;
+  const int64_t columns = pattern.shape.columns;
+  const at::Tensor rows = entry_rows(launch, pattern);
+  const auto [keys, order] =
+      pattern.col.add(kLeastNormal).view(at::kFloat).sort(/*stable=*/true, /*dim=*/0, false);
+  const at::Tensor column_keys =
+      at::arange(kLeastNormal, kLeastNormal + columns + 1, rows.options());
+  const at::Tensor crow = at::searchsorted(keys, column_keys.view(at::kFloat), /*out_int32=*/true);
+  return {{crow, rows.index_select(0, order), columns, pattern.shape.rows}, order};
+}
+
+}  // namespace tsa::npu

@@ -1,0 +1,40 @@
+// A CSR pattern in the form that the kernels take, and its packed form.
+#pragma once
+
+#include "ascend_kernels/sparse.h"
+#include "csrc/npu/launch.h"
+#include "csrc/sparse.h"
+
+namespace tsa::npu {
+
+struct Pattern {
+  at::Tensor crow, col, bounds;  // int32
+  ascend::SparseShape shape;     // for one vector
+
+  ascend::TiledPattern pointers() const {
+    return {crow.data_ptr(), col.data_ptr(), bounds.data_ptr(), /*runs=*/nullptr};
+  }
+};
+
+// Narrows the indices and cuts them into tiles, unless `bounds` has those. A malformed pattern
+// stays malformed.
+Pattern tiled(const Launcher& launch, const char* op, const sparse::Csr& csr,
+              const at::Tensor& bounds = {});
+
+// The row of each entry. The device stops here if the pattern is malformed.
+at::Tensor entry_rows(const Launcher& launch, const Pattern& pattern);
+
+// The pattern of the transpose, and where each of its entries came from.
+std::pair<sparse::Csr, at::Tensor> transposed(const Launcher& launch, const Pattern& pattern);
+
+// Views of what `pack` returns. `col` holds window offsets in the tiles that have runs.
+struct Packed {
+  Packed(const at::Tensor& packed, int64_t nnz);
+
+  at::Tensor bounds, runs, col, values;
+};
+
+at::Tensor pack(const at::Tensor& crow, const at::Tensor& col, const at::Tensor& values,
+                int64_t columns);
+
+}  // namespace tsa::npu
