@@ -121,8 +121,8 @@ def write_host_rules(plan: ninja.Writer) -> None:
     plan.rule(
         "compile",
         f"{compiler} -std=c++20 -O3 -DNDEBUG -fPIC -fopenmp -fvisibility=hidden "
-        # GCC 12 reports its own AVX-512 intrinsics as uninitialised.
-        "-Wall -Wno-maybe-uninitialized -Wno-uninitialized "
+        # GCC 12 finds its own AVX-512 intrinsics uninitialised, and notes each wide vector passed.
+        "-Wall -Wno-maybe-uninitialized -Wno-uninitialized -Wno-psabi "
         f"-fno-math-errno {abi} {includes} $flags {os.environ.get('CXXFLAGS', '')} "
         "-MMD -MF $out.d -c $in -o $out",
         description="compile $out",

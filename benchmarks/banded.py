@@ -64,45 +64,39 @@ def measure(m: int, batch: int, dtype: torch.dtype) -> dict[str, float]:
     )
 
 
-def report(shapes: list[tuple[int, int]], dtype: torch.dtype) -> tuple[list[float], ...]:
-    harness.print_header(
-        f"{dtype}, m x batch", "ours", "best library", "Numba", "streaming limit", "with backward"
-    )
-    ratios = []
+def report(shapes: list[tuple[int, int]], dtype: torch.dtype) -> dict[str, list[float]]:
+    rows = {}
     for m, batch in shapes:
         times = measure(m, batch, dtype)
         ours = times["ours"]
         library, library_time = harness.fastest(times, LIBRARIES)
-        numba_time = min(times[f"Numba {tile}"] for tile in NUMBA_TILES)
-        ratios.append([t / ours for t in (library_time, numba_time, times["training"])])
-        harness.print_row(
-            f"{m} x {batch}",
-            harness.duration(ours),
-            f"{library_time / ours:.1f}x {library}",
-            f"{numba_time / ours:.2f}x",
-            harness.duration(times["stream"]),
-            f"{times['training'] / ours:.1f}x",
-        )
-    columns = tuple(map(list, zip(*ratios, strict=True)))
-    library, numba, training = (f"{statistics.geometric_mean(c):.2f}x" for c in columns)
-    harness.print_row("geometric mean", "", library, numba, "", training)
-    return columns
+        rows[f"{m} x {batch}"] = {
+            "ours": harness.duration(ours),
+            "streaming limit": harness.duration(times["stream"]),
+            "best library": library,
+            "over it": library_time / ours,
+            "over Numba": min(times[f"Numba {tile}"] for tile in NUMBA_TILES) / ours,
+            "with backward": times["training"] / ours,
+        }
+    return harness.print_table(f"{dtype}, m x batch", rows)
 
 
 def main() -> None:
     seed = harness.parser(__doc__).parse_args().seed
     shapes = SHAPES if seed is None else draw_shapes(seed)
     print(harness.describe_machine())
-    library, numba, training = report(shapes, torch.float32)
+    ratios = report(shapes, torch.float32)
     report(shapes, torch.float64)
 
     tiny = make_system(4, 2, torch.float32)
     tiny_time = harness.time_in_turns({"ours": lambda: gpsv(*tiny)})["ours"]
     targets = harness.Targets()
-    targets.speedups("over LAPACK, pentapy and JAX", library, mean=6, worst=3)
-    targets.speedups("over Numba", numba, mean=2, worst=1)
+    targets.speedups("over LAPACK, pentapy and JAX", ratios["over it"], mean=6, worst=3)
+    targets.speedups("over Numba", ratios["over Numba"], mean=2, worst=1)
     targets.at_most(
-        "with backward over forward, geometric mean", statistics.geometric_mean(training), 4
+        "with backward over forward, geometric mean",
+        statistics.geometric_mean(ratios["with backward"]),
+        4,
     )
     targets.at_most("a 4 x 2 call, µs", tiny_time * 1e6, 5)
     targets.finish()

@@ -70,6 +70,25 @@ def print_row(*cells: object) -> None:
     print("| " + " | ".join(map(str, cells)) + " |", flush=True)
 
 
+def print_table(
+    title: str, rows: Mapping[str, Mapping[str, float | str]]
+) -> dict[str, list[float]]:
+    """Prints the rows and the geometric mean of each column of ratios; returns those columns."""
+    names = list(next(iter(rows.values())))
+    columns = {name: [row[name] for row in rows.values()] for name in names}
+    ratios = {name: cells for name, cells in columns.items() if isinstance(cells[0], float)}
+    means = {
+        name: statistics.geometric_mean(ratios[name]) if name in ratios else "" for name in names
+    }
+    print_header(title, *names)
+    for label, row in {**rows, "geometric mean": means}.items():
+        print_row(
+            label,
+            *(c if isinstance(c, str) else f"{c:.{2 if c < 10 else 0}f}" for c in row.values()),
+        )
+    return ratios
+
+
 class Targets:
     """Prints each target beside what was measured, and sets the exit status."""
 

@@ -1,5 +1,6 @@
 """Helpers that the tests of every op family share."""
 
+import contextlib
 import os
 import subprocess
 import sys
@@ -7,6 +8,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
 
 ROOT = Path(__file__).resolve().parents[1]
 
@@ -32,6 +34,26 @@ def on(device, *tensors):
         return moved.as_strided(tensor.shape, tensor.stride(), tensor.storage_offset())
 
     return [move(tensor) for tensor in tensors]
+
+
+def leaves(tensors):
+    return [tensor.detach().requires_grad_() for tensor in tensors]
+
+
+@contextlib.contextmanager
+def kernel_calls():
+    """Lists the name and the output shape of each of our ops that reaches a back end."""
+    calls = []
+
+    class Spy(TorchDispatchMode):
+        def __torch_dispatch__(self, op, types, args=(), kwargs=None):
+            out = op(*args, **(kwargs or {}))
+            if op.namespace == "sparse_ascend":
+                calls.append((op._opname, out.shape))
+            return out
+
+    with Spy():
+        yield calls
 
 
 def assert_close(actual, expected, ulps=30):

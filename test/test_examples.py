@@ -25,6 +25,16 @@ def test_co2_demo_learns_its_penalty(device, tmp_path):
     assert (tmp_path / "co2_smoother.png").stat().st_size > 10_000
 
 
+def test_graph_network_turns_noise_edges_down(device, backend, tmp_path):
+    options = "--steps=30", f"--device={device}", f"--backend={backend}"
+    output = run_example("graph_network.py", *options, cwd=tmp_path)
+
+    losses = numbers_after("loss", output)
+    assert losses[-1] < 0.9 * losses[0]
+    inside, between = numbers_after("communities:", output)
+    assert inside > between + 0.05
+
+
 @pytest.mark.only("cpu")
 @pytest.mark.parametrize(
     "page",

@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 from torch._functorch.utils import enable_single_level_autograd_function
 from torch._ops import OpOverload
+from torch.autograd import forward_ad
 from torch.autograd.forward_ad import _set_fwd_grad_enabled, unpack_dual
 from torch.autograd.function import _SingleLevelFunction
 
@@ -56,7 +57,8 @@ def register_derivatives(op: OpOverload, formulas: type[Derivatives]) -> None:
         ctx.formulas = formulas(*args, **kwargs)
         saved = ctx.formulas.save(args, output)
         ctx.save_for_backward(*saved)
-        ctx.save_for_forward(*saved)
+        if outer_modes is not None or forward_ad._current_level >= 0:
+            ctx.save_for_forward(*saved)
         ctx.set_materialize_grads(False)
         return output
 

@@ -1,5 +1,6 @@
 """Helpers for ops whose batch axes come first and broadcast, as in `torch.matmul`."""
 
+import math
 from collections.abc import Sequence
 
 import torch
@@ -34,7 +35,6 @@ def fold_shared_axes(batch: Sequence[int], left: Tensor, right: Tensor) -> list[
 
     def fold(tensor: Tensor) -> Tensor:
         moved = tensor.expand(*full, -1, -1).movedim(shared, [axis - 1 for axis in last])
-        folded = moved.flatten(-1 - len(shared))
-        return folded.reshape(*batch, *folded.shape[-2:])
+        return moved.reshape(*batch, tensor.shape[-2], math.prod(moved.shape[-1 - len(shared) :]))
 
     return [fold(left), fold(right)]

@@ -68,11 +68,10 @@ def _check_sparse(op: str, A: SparseMatrix | Tensor) -> None:
 def _product(
     op: str, A: SparseMatrix | Tensor, x: Tensor, transpose: bool, out_dtype: torch.dtype | None
 ) -> Tensor:
-    product: Tensor
     if isinstance(A, Tensor):
         arrays = A.crow_indices(), A.col_indices(), A.values(), A.shape
-        product = getattr(ops, op)(*arrays, x, transpose=transpose, out_dtype=out_dtype)
-        return product
+        out: Tensor = getattr(ops, op)(*arrays, x, transpose=transpose, out_dtype=out_dtype)
+        return out
 
     own_axes = 1 if op == "spmv" else 2
     inner = A.shape[0 if transpose else 1]
@@ -81,7 +80,7 @@ def _product(
         raise ValueError(f"{op}: x has shape {list(x.shape)}; it must be {needed}")
     plan = (*A._columns, *A._rows) if transpose else (*A._rows, *A._columns)
     has_vectors = op == "spmv" and x.dim() > 1
-    product = ops._planned_spmm.default(
+    product: Tensor = ops._planned_spmm.default(
         A._values, x.unsqueeze(-1) if has_vectors else x, *plan, out_dtype
     )
     return product.squeeze(-1) if has_vectors else product

@@ -18,7 +18,7 @@ _planned_spmm = ops._planned_spmm.default
 
 
 # torch.compile follows `@` only on a frozen dataclass.
-@dataclass(frozen=True, init=False, eq=False, repr=False)
+@dataclass(frozen=True, init=False, eq=False, repr=False, kw_only=True)
 class SparseMatrix:
     """A sparse matrix whose pattern has been checked and analysed, for repeated products.
 
@@ -33,8 +33,13 @@ class SparseMatrix:
     # Makes NumPy defer to us rather than multiply element by element.
     __array_ufunc__ = None
 
-    def __init__(self, source: Any) -> None:
-        self._fill(*take_apart(source))
+    def __init__(
+        self, source: Any = None, *, _values: Any = None, _rows: Any = None, _columns: Any = None
+    ) -> None:
+        # torch.compile rebuilds a dataclass from its fields, by name.
+        if _rows is None:
+            (_rows, _columns), _values = take_apart(source)
+        self._fill((_rows, _columns), _values)
 
     @classmethod
     def from_csr(
@@ -88,17 +93,19 @@ class SparseMatrix:
 
     def with_values(self, values: Tensor) -> SparseMatrix:
         """The same pattern with other values, [*, nnz], at no cost."""
+        if not self._is_packed:
+            return _checked((self._rows, self._columns), values)
         return _checked((Orientation(*self._rows[:3]), Orientation(*self._columns[:3])), values)
 
     def packed(self) -> SparseMatrix:
         """A snapshot, laid out for the fastest products with a constant matrix."""
-        snapshot = self.with_values(self._values.clone(memory_format=torch.contiguous_format))
         if self._values.dim() > 1:
             raise ValueError(
                 f"SparseMatrix.packed: values has shape {list(self._values.shape)}; only a single "
                 "matrix, with values [nnz], can be packed"
             )
-        return _assemble(pack((snapshot._rows, snapshot._columns), self._values), snapshot._values)
+        snapshot = self._values.clone(memory_format=torch.contiguous_format)
+        return _assemble(pack((self._rows, self._columns), snapshot), snapshot)
 
     def to(self, *args: Any, **kwargs: Any) -> SparseMatrix:
         """Takes a device, a dtype or both, as `Tensor.to` does. A packed matrix is packed anew."""
@@ -114,7 +121,7 @@ class SparseMatrix:
         wide = self._widened_values()
         flat = wide.new_zeros(*wide.shape[:-1], rows * columns)
         dense = flat.index_add(-1, row * columns + col, wide)
-        return dense.unflatten(-1, (rows, columns)).to(self.dtype)
+        return dense.reshape(*wide.shape[:-1], rows, columns).to(self.dtype)
 
     def coalesce(self) -> SparseMatrix:
         """The same matrix with its entries in row-major order, and repeated ones summed."""
@@ -158,7 +165,12 @@ class SparseMatrix:
     def __rmatmul__(self, x: Tensor) -> Tensor:
         if not isinstance(x, Tensor):
             return NotImplemented
-        return self.T @ x if x.dim() <= 1 else (self.T @ x.mT).mT.contiguous()
+        if x.shape[-1:] != self.shape[:1]:
+            raise ValueError(
+                f"SparseMatrix product: x has shape {list(x.shape)}; on the left it must be "
+                f"[*, {self.shape[0]}], to match the matrix's rows"
+            )
+        return self.T @ x if x.dim() == 1 else (self.T @ x.mT).mT.contiguous()
 
     def __repr__(self) -> str:
         packed = ", packed" if self._is_packed else ""
@@ -204,9 +216,7 @@ class SparseMatrix:
 
 
 def _assemble(plan: Plan, values: Tensor) -> SparseMatrix:
-    matrix = object.__new__(SparseMatrix)
-    matrix._fill(plan, values)
-    return matrix
+    return SparseMatrix(_values=values, _rows=plan[0], _columns=plan[1])
 
 
 def _checked(plan: Plan, values: Tensor) -> SparseMatrix:

@@ -21,7 +21,8 @@ class Orientation(NamedTuple):
     def to(self, device: torch.device) -> "Orientation":
         """Leaves the packed form behind, which is particular to a device."""
         with torch.inference_mode(False):
-            return Orientation(*(t if t is None else t.to(device) for t in self[:3]))
+            order = None if self.order is None else self.order.to(device)
+            return Orientation(self.crow.to(device), self.col.to(device), order)
 
     def in_csr_order(self, values: Tensor) -> Tensor:
         return values if self.order is None else values.index_select(-1, self.order)
@@ -78,7 +79,13 @@ def plan_csr(
             f"SparseMatrix: crow has shape {list(crow.shape)}; for {size[0]} rows it must be "
             f"[{size[0] + 1}]"
         )
-    return _with_transpose(rows, size[1], _check_one_device(crow=crow, col=col))
+    device = _check_one_device(crow=crow, col=col)
+    try:
+        return _with_transpose(rows, size[1], device)
+    except ValueError as error:
+        if base:
+            raise ValueError(f"{error} (all after subtracting index_base={base})") from None
+        raise
 
 
 @torch.inference_mode(False)

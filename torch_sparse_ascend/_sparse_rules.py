@@ -59,8 +59,8 @@ class _ProductDerivatives:
         if self.alpha != 1:
             grad = grad * self.alpha.conjugate()
         if needed[2]:
-            pair = (x.conj(), grad) if self.transpose else (grad, x.conj())
-            grads[2] = _value_gradient(crow, col, values, *pair, self.op is _spmv)
+            left, right = (x.conj(), grad) if self.transpose else (grad, x.conj())
+            grads[2] = _value_gradient(crow, col, values, left, right, self.op is _spmv)
         if needed[4]:
             transpose = not self.transpose
             grads[4] = self.op(crow, col, values.conj(), self.size, grad, transpose=transpose)

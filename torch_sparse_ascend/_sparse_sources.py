@@ -29,9 +29,11 @@ class _StoredValues(torch.autograd.Function):
         source = ctx.source
         if not source.is_sparse:
             indices = compressed_indices(source)
-            return torch.sparse_compressed_tensor(
+            gradient = torch.sparse_compressed_tensor(
                 *indices, grad, source.shape, layout=source.layout, check_invariants=False
             )
+            # The only sparse layouts that autograd can accumulate.
+            return gradient if source.layout == torch.sparse_csr else gradient.to_sparse_coo()
         # Repeats of an entry each get its whole gradient, and torch will add them up.
         row, col = indices = source._indices()
         _, entry, repeats = (row * source.shape[1] + col).unique(

@@ -23,4 +23,18 @@ class Buffer {
   c10::DataPtr memory_;
 };
 
+// A Buffer that grows on demand, and forgets its contents when it does.
+template <class T>
+class Scratch {
+ public:
+  T* reserve(int64_t count) {
+    if (count > capacity_) buffer_ = Buffer<T>(capacity_ = count + count / 4);
+    return buffer_.get();
+  }
+
+ private:
+  Buffer<T> buffer_;
+  int64_t capacity_ = 0;
+};
+
 }  // namespace tsa::cpu

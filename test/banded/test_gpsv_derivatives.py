@@ -3,15 +3,11 @@ import math
 import pytest
 import torch
 from banded_reference import dense_solve, dominant, gpsv
-from support import assert_close, on, ops, uniform, wide
+from support import assert_close, kernel_calls, leaves, on, ops, uniform, wide
 from torch.autograd import forward_ad
 from torch.func import grad, hessian, jacfwd, jacrev, jvp, vmap
 
 both_ways = pytest.mark.parametrize("transpose", [False, True], ids=["plain", "transposed"])
-
-
-def leaves(tensors):
-    return [tensor.detach().requires_grad_() for tensor in tensors]
 
 
 def with_junk(system):
@@ -114,18 +110,11 @@ def test_higher_derivatives(transform, transpose, device):
 def test_vmap_is_one_kernel_call(axes, device):
     stacked = [tensor.movedim(-1, 0) for tensor in dominant(5, 3, 4)]
     mapped = [t[0] if a is None else t.movedim(0, a) for t, a in zip(stacked, axes, strict=True)]
-    calls = []
-
-    class Spy(torch.utils._python_dispatch.TorchDispatchMode):
-        def __torch_dispatch__(self, op, types, args=(), kwargs=None):
-            calls.append(op)
-            return op(*args, **(kwargs or {}))
-
     inputs = on(device, *mapped)
-    with Spy():
+    with kernel_calls() as calls:
         x = vmap(gpsv, axes)(*inputs, transpose=True)
 
-    assert calls.count(gpsv.default) == 1
+    assert len(calls) == 1
     assert_close(x, vmap(dense_solve, axes)(*mapped, transpose=True))
 
 

@@ -5,6 +5,7 @@
 #include <ATen/Parallel.h>
 
 #include "csrc/banded_layout.h"
+#include "csrc/cpu/kernels/convert.h"
 #include "csrc/cpu/kernels/simd_lanes.h"
 #include "csrc/cpu/memory.h"
 
@@ -115,11 +116,7 @@ class TileRows {
 
   template <bool Load>
   __attribute__((noinline)) void transfer() {
-    if constexpr (std::is_same_v<Scalar, float>) {
-      if (operand_.dtype == at::kHalf) return transfer_as<Load, at::Half>();
-      if (operand_.dtype == at::kBFloat16) return transfer_as<Load, at::BFloat16>();
-    }
-    transfer_as<Load, Scalar>();
+    with_storage_type<Scalar>(operand_.dtype, [&]<class Stored>() { transfer_as<Load, Stored>(); });
   }
 
   template <bool Load, class Stored>
@@ -136,9 +133,9 @@ class TileRows {
     } else if (lane_stride == 1 && lanes_ >= kWidth) {
       for (int64_t row = 0; row < rows; ++row) {
         if constexpr (Load) {
-          at::vec::convert(stored + row * row_stride, block + row * pitch_, lanes_);
+          convert(stored + row * row_stride, block + row * pitch_, lanes_);
         } else {
-          at::vec::convert(block + row * pitch_, stored + row * row_stride, lanes_);
+          convert(block + row * pitch_, stored + row * row_stride, lanes_);
         }
       }
     } else if (std::is_same_v<Stored, float> && row_stride == 1) {

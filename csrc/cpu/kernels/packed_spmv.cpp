@@ -3,8 +3,8 @@
 
 #include <span>
 
+#include "csrc/cpu/kernels/csr_rows.h"
 #include "csrc/cpu/kernels/packed_csr.h"
-#include "csrc/cpu/kernels/simd.h"
 #include "csrc/cpu/sparse_kernels.h"
 
 namespace tsa::cpu {
@@ -96,22 +96,16 @@ class BlockReader {
     if (count) add(even);
   }
 
-  // Scalar loads into short vectors beat the gather instructions of most CPUs.
   template <class Column>
   TSA_KERNEL_FN void add_slice(const Slice& slice, T* out) {
-    constexpr int kShort = 16 / sizeof(T);
+    constexpr int kShort = kGatherWidth<T>;
     const Column* columns = next<Column>(slice.length * kSlicePieces);
     const T* x = x_ + slice.first_column;
     Pack<T, kShort> sums[kSlicePieces / kShort] = {};
     for (int step = slice.length; step > 0; --step) {
       TSA_UNROLL
       for (auto& sum : sums) {
-        if constexpr (kShort == 4) {
-          sum += load<4>(values_) *
-                 Pack<T, 4>{x[columns[0]], x[columns[1]], x[columns[2]], x[columns[3]]};
-        } else {
-          sum += load<2>(values_) * Pack<T, 2>{x[columns[0]], x[columns[1]]};
-        }
+        sum += load<kShort>(values_) * gather(x, columns);
         values_ += kShort;
         columns += kShort;
       }

@@ -53,6 +53,17 @@ TSA_KERNEL_FN void store(T* data, const Vector& pack) {
   std::memcpy(static_cast<void*>(data), &pack, sizeof(pack));
 }
 
+template <class T, class Vector, class Combine = std::plus<>>
+TSA_KERNEL_FN T reduce_lanes(const Vector& pack, Combine combine = {}) {
+  constexpr int kHalf = sizeof(Vector) / sizeof(T) / 2;
+  if constexpr (kHalf == 0) {
+    return pack;
+  } else {
+    const T* lanes = reinterpret_cast<const T*>(&pack);
+    return reduce_lanes<T>(combine(load<kHalf>(lanes), load<kHalf>(lanes + kHalf)), combine);
+  }
+}
+
 // Calls `kernel.operator()<Scalar>()` with the type that `dtype` is computed in.
 template <class Kernel>
 void with_compute_type(at::ScalarType dtype, const Kernel& kernel) {

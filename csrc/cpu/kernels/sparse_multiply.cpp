@@ -1,13 +1,15 @@
 // CSR products. Threads take equal shares of rows plus entries. A transposed product scatters into
 // one partial result per thread, and adds those up in a fixed order.
-#include <ATen/cpu/vec/vec.h>
-
-#include "csrc/cpu/kernels/simd.h"
+#include "csrc/cpu/kernels/convert.h"
+#include "csrc/cpu/kernels/csr_rows.h"
 #include "csrc/cpu/memory.h"
 #include "csrc/cpu/sparse_kernels.h"
 
 namespace tsa::cpu {
 namespace {
+
+// From this mean length on, a loop per row is faster than flat loops over a block.
+constexpr int64_t kLongRow = 32;
 
 // A checked block of rows. values[p] and col[p] belong to entry p.
 template <class T, class Index>
@@ -18,27 +20,30 @@ struct Block {
 };
 
 template <class T, class Index>
-void multiply_vector(const Block<T, Index> block, const T* __restrict x, T* __restrict out) {
+void multiply_vector(const Block<T, Index> block, const T* __restrict x, T* __restrict out,
+                     Scratch<T>& scratch) {
   const auto [crow, col, values, first, end] = block;
-  const auto term = [=](int64_t p) TSA_INLINE { return values[p] * x[col[p]]; };
-  for (int64_t row = first, p = crow[first]; row < end; ++row) {
-    const int64_t last = crow[row + 1];
-    T sum{};
-    if constexpr (kFullWidth<T> >= 4) {
-      if (last - p >= 8) {
-        const auto terms = [=](int64_t q) TSA_INLINE {
-          return load<4>(values + q) *
-                 Pack<T, 4>{x[col[q]], x[col[q + 1]], x[col[q + 2]], x[col[q + 3]]};
-        };
-        Pack<T, 4> low{}, high{};
-        for (; p + 8 <= last; p += 8) low += terms(p), high += terms(p + 4);
-        if (p + 4 <= last) low += terms(p), p += 4;
-        low += high;
-        sum = (low[0] + low[2]) + (low[1] + low[3]);
+  const int64_t begin = crow[first], count = crow[end] - begin;
+  if constexpr (kFullWidth<T> > 1) {
+    if (count < kLongRow * (end - first)) {
+      T* products = scratch.reserve(count + kRowSlack);
+      multiply_gathered(values + begin, x, col + begin, products, count);
+      if (count < 6 * (end - first)) {
+        return sum_rows<std::min(8, kFullWidth<T>)>(crow, first, end, products, out);
       }
+      return sum_rows<kFullWidth<T>>(crow, first, end, products, out);
     }
-    for (; p + 2 <= last; p += 2) sum += term(p) + term(p + 1);
-    if (p < last) sum += term(p++);
+  }
+
+  constexpr int kWidth = kGatherWidth<T>;
+  const auto terms = [=](int64_t p)
+                         TSA_INLINE { return load<kWidth>(values + p) * gather(x, col + p); };
+  for (int64_t row = first, p = begin; row < end; ++row) {
+    const int64_t last = crow[row + 1];
+    Pack<T, kWidth> even{}, odd{};
+    for (; p + 2 * kWidth <= last; p += 2 * kWidth) even += terms(p), odd += terms(p + kWidth);
+    T sum = reduce_lanes<T>(even + odd);
+    for (; p < last; ++p) sum += values[p] * x[col[p]];
     out[row] = sum;
   }
 }
@@ -95,13 +100,16 @@ void multiply_matrix(const Block<T, Index>& block, const T* x, T* out, int64_t w
 }
 
 template <class T, class Index>
-void scatter(const Block<T, Index> block, const T* __restrict x, T* __restrict out, int64_t width) {
+void scatter(const Block<T, Index> block, const T* __restrict x, T* __restrict out, int64_t width,
+             Scratch<T>& scratch) {
   const auto [crow, col, values, first, end] = block;
   if (width == 1) {
-    for (int64_t row = first, p = crow[first]; row < end; ++row) {
-      const T factor = x[row];
-      for (const int64_t last = crow[row + 1]; p < last; ++p) out[col[p]] += values[p] * factor;
-    }
+    const int64_t begin = crow[first], count = crow[end] - begin;
+    T* __restrict products = scratch.reserve(count + kRowSlack);
+    spread_rows(crow, first, end, x, products);
+    for (int64_t p = 0; p < count; ++p) products[p] *= values[begin + p];
+#pragma GCC unroll 4
+    for (int64_t p = 0; p < count; ++p) out[col[begin + p]] += products[p];
     return;
   }
   for (int64_t row = first, p = crow[first]; row < end; ++row) {
@@ -168,16 +176,16 @@ class Multiplier {
 
   void multiply(int64_t group, int64_t part, int64_t parts, T* out) const {
     const T* x = static_cast<const T*>(product_.x) + (product_.x_is_shared ? 0 : group * in_size_);
-    std::vector<T> staged;
+    Scratch<T> staged, scratch;
     pattern_.for_each_block(
         pattern_.first_row_of(part, parts), pattern_.first_row_of(part + 1, parts),
         [&](int64_t first, int64_t end) {
           const T* values = values_of(group, pattern_.crow[first], pattern_.crow[end], staged);
           const Block<T, Index> block{pattern_.crow, pattern_.col, values, first, end};
           if (product_.transpose) {
-            scatter(block, x, out, product_.width);
+            scatter(block, x, out, product_.width, scratch);
           } else if (product_.width == 1) {
-            multiply_vector(block, x, out);
+            multiply_vector(block, x, out, scratch);
           } else {
             multiply_matrix<kFullWidth<T>>(block, x, out, product_.width);
           }
@@ -185,26 +193,21 @@ class Multiplier {
   }
 
   // The values of entries [begin, end) in the compute type and in CSR order, indexed by entry.
-  const T* values_of(int64_t group, int64_t begin, int64_t end, std::vector<T>& staged) const {
-    const auto from = [&]<class Stored>() -> const T* {
+  const T* values_of(int64_t group, int64_t begin, int64_t end, Scratch<T>& staging) const {
+    return with_storage_type<T>(product_.dtype, [&]<class Stored>() -> const T* {
       const Stored* values = static_cast<const Stored*>(product_.values) + group * pattern_.nnz;
       const auto* order = static_cast<const Index*>(product_.order);
       if constexpr (std::is_same_v<Stored, T>) {
         if (!order) return values;
       }
-      staged.resize(std::max<size_t>(staged.size(), end - begin));
+      T* staged = staging.reserve(end - begin);
       if (order) {
         for (int64_t p = begin; p < end; ++p) staged[p - begin] = values[order[p]];
-      } else if constexpr (!std::is_same_v<Stored, T>) {
-        at::vec::convert(values + begin, staged.data(), end - begin);
+      } else {
+        convert(values + begin, staged, end - begin);
       }
-      return staged.data() - begin;
-    };
-    if constexpr (std::is_same_v<T, float>) {
-      if (product_.dtype == at::kHalf) return from.template operator()<at::Half>();
-      if (product_.dtype == at::kBFloat16) return from.template operator()<at::BFloat16>();
-    }
-    return from.template operator()<T>();
+      return staged - begin;
+    });
   }
 
   const SparseProduct& product_;

@@ -1,4 +1,6 @@
 // Builds the layout of packed_csr.h.
+#include <ATen/cpu/vec/intrinsics.h>
+
 #include <bit>
 
 #include "csrc/cpu/kernels/packed_csr.h"
@@ -14,6 +16,38 @@ using namespace packed;
 constexpr int kMinRunEntries = 11, kMinWindowEntries = 6;
 // Sized for L2, and for a slice's 16-bit rows.
 constexpr int64_t kMaxBlockWork = 1 << 15;
+
+using PerRow = Pack<int32_t, kBandRows>;
+
+// A bit for each row where a comparison holds.
+TSA_KERNEL_FN uint32_t rows_of(const PerRow& holds) {
+#ifdef CPU_CAPABILITY_AVX512
+  return _mm512_movepi32_mask(__m512i(holds));
+#else
+  uint32_t rows = 0;
+  for (int i = 0; i < kBandRows; ++i) rows |= holds[i] & (1 << i);
+  return rows;
+#endif
+}
+
+TSA_KERNEL_FN int32_t smallest(const PerRow& numbers) {
+  return reduce_lanes<int32_t>(numbers, [](auto a, auto b) TSA_INLINE { return a < b ? a : b; });
+}
+
+// out[i] = source[at[i]] for the given rows, and `otherwise` for the rest.
+template <class T>
+TSA_KERNEL_FN void gather_rows(const T* source, const PerRow& at, uint32_t rows, T otherwise,
+                               void* out) {
+#ifdef CPU_CAPABILITY_AVX512
+  if constexpr (sizeof(T) == 4) {
+    const __m512i fallback = _mm512_set1_epi32(std::bit_cast<int32_t>(otherwise));
+    return _mm512_storeu_si512(out,
+                               _mm512_mask_i32gather_epi32(fallback, rows, __m512i(at), source, 4));
+  }
+#endif
+  for (int i = 0; i < kBandRows; ++i)
+    static_cast<T*>(out)[i] = rows >> i & 1 ? source[at[i]] : otherwise;
+}
 
 template <class T>
 class BlockPacker {
@@ -51,72 +85,50 @@ class BlockPacker {
                                records_out_);
   }
 
-  template <class Predicate>
-  static uint32_t rows_where(const Predicate& holds) {
-    uint32_t rows = 0;
-#pragma omp simd reduction(| : rows)
-    for (int i = 0; i < kBandRows; ++i) rows |= uint32_t(holds(i)) << i;
-    return rows;
-  }
-
   // Each step looks at the next entry of every row. That finds the structure of sorted rows, and
   // is still right for others.
   void pack_band(int64_t first_row, int rows, int row_in_block) {
-    constexpr int32_t kNone = INT32_MAX;
-    const int32_t *crow = pattern_.crow + first_row, *col = pattern_.col;
+    const int32_t* crow = pattern_.crow + first_row;
     // Row i's skipped entries go to rest_ from rest[i] on; it has room for all its entries.
-    int32_t next[kBandRows], end[kBandRows], column[kBandRows], rest[kBandRows];
+    PerRow next, end, rest, row_number;
     for (int i = 0; i < kBandRows; ++i) {
       next[i] = crow[std::min(i, rows)];
       end[i] = crow[std::min(i + 1, rows)];
-      column[i] = next[i] < end[i] ? col[next[i]] : kNone;
       rest[i] = rest_count_ + next[i] - crow[0];
+      row_number[i] = i;
     }
-    const auto advance = [&](uint32_t taken, const auto& take) TSA_INLINE {
-      for (; taken; taken &= taken - 1) {
-        const int i = std::countr_zero(taken);
-        take(i, next[i]++);
-        column[i] = next[i] < end[i] ? col[next[i]] : kNone;
-      }
-    };
-    const auto take_into = [&](T* step, uint32_t taken) TSA_INLINE {
-      std::fill_n(step, kBandRows, T{});
-      advance(taken, [&](int i, int32_t entry) { step[i] = values_[entry]; });
-    };
 
     runs_.clear(), windows_.clear(), window_values_.clear();
     // A band without structure is given up on early, to keep packing cheap.
     for (int patience = 6; patience > 0 && pattern_.columns >= kWindowColumns;) {
-      const uint32_t live = rows_where([&](int i) { return column[i] != kNone; });
+      const uint32_t live = rows_of(next < end);
       if (std::popcount(live) < (kUsesWindows ? kMinWindowEntries : kMinRunEntries)) break;
-      int32_t diagonal = kNone, lowest = kNone;
-#pragma omp simd reduction(min : diagonal, lowest)
-      for (int i = 0; i < kBandRows; ++i) {
-        diagonal = std::min(diagonal, column[i] - i);
-        lowest = std::min(lowest, column[i]);
-      }
-      lowest = std::min<int32_t>(lowest, pattern_.columns - kWindowColumns);
-      const uint32_t on_run = live & rows_where([&](int i) { return column[i] - i == diagonal; });
-      const uint32_t in_window =
-          rows_where([&](int i) { return column[i] - lowest < kWindowColumns; });
+      PerRow column;
+      gather_rows(pattern_.col, next, live, INT32_MAX, &column);
+      const int32_t diagonal = smallest(column - row_number);
+      const int32_t lowest = std::min<int32_t>(smallest(column), pattern_.columns - kWindowColumns);
+      const PerRow offsets = column - lowest < kWindowColumns ? column - lowest : -1;
+      const uint32_t on_run = live & rows_of(column - row_number == diagonal);
+      uint32_t taken = kUsesWindows ? live & rows_of(offsets >= 0) : on_run;
 
       if (std::popcount(on_run) >= kMinRunEntries && diagonal >= 0 &&
           diagonal <= pattern_.columns - kBandRows) {
-        runs_.push_back({diagonal, on_run});
-        take_into(std::exchange(values_out_, values_out_ + kBandRows), on_run);
+        runs_.push_back({diagonal, taken = on_run});
+        gather_rows(values_, next, taken, T{}, std::exchange(values_out_, values_out_ + kBandRows));
         ++patience;
-      } else if (kUsesWindows && std::popcount(in_window) >= kMinWindowEntries) {
-        Window& window = windows_.emplace_back(Window{lowest, {}});
-        for (int i = 0; i < kBandRows; ++i) {
-          window.offsets[i] = column[i] - lowest < kWindowColumns ? column[i] - lowest : -1;
-        }
-        take_into(window_values_.emplace_back().data(), in_window);
+      } else if (kUsesWindows && std::popcount(taken) >= kMinWindowEntries) {
+        store(windows_.emplace_back(Window{lowest, {}}).offsets,
+              __builtin_convertvector(next < end ? offsets : -1, Pack<int8_t, kBandRows>));
+        gather_rows(values_, next, taken, T{}, window_values_.emplace_back().data());
         ++patience;
       } else {
-        advance(kUsesWindows ? in_window : on_run,
-                [&](int i, int32_t entry) { rest_[rest[i]++] = entry; });
+        for (uint32_t left = taken; left; left &= left - 1) {
+          const int i = std::countr_zero(left);
+          rest_[rest[i]++] = next[i];
+        }
         --patience;
       }
+      next += (int32_t(taken) >> row_number) & 1;
     }
 
     const Band band{int32_t(runs_.size()), int32_t(windows_.size())};

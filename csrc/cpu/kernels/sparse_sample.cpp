@@ -1,5 +1,6 @@
 // The entries of a dense product at a CSR pattern.
-#include "csrc/cpu/kernels/simd.h"
+#include "csrc/cpu/kernels/csr_rows.h"
+#include "csrc/cpu/memory.h"
 #include "csrc/cpu/sparse_kernels.h"
 
 namespace tsa::cpu {
@@ -21,33 +22,22 @@ TSA_KERNEL_FN T dot(const T* a, const T* b, int64_t count, Pack<T, Width> sum) {
 
 template <class T, class Index>
 void sample_rows(const CsrArrays<Index>& pattern, int64_t first, int64_t end, const T* a,
-                 const T* __restrict b, T* __restrict out, int64_t depth) {
+                 const T* __restrict b, T* __restrict out, int64_t depth, Scratch<T>& scratch) {
   const Index *crow = pattern.crow, *col = pattern.col;
   if (depth != 1) {
     for (int64_t row = first, p = crow[first]; row < end; ++row) {
       for (const int64_t last = crow[row + 1]; p < last; ++p) {
-        out[p] = dot<kFullWidth<T>>(a + row * depth, b + col[p] * depth, depth, Pack<T, kFullWidth<T>>{});
+        out[p] = dot<kFullWidth<T>>(a + row * depth, b + col[p] * depth, depth,
+                                    Pack<T, kFullWidth<T>>{});
       }
     }
     return;
   }
 
-  // Spreading a over its rows in whole vectors leaves one flat loop, with no branch per row. What
-  // a vector writes past its row, the next rows overwrite.
-  constexpr int kWidth = kFullWidth<T>;
-  const int64_t stop = crow[end];
-  for (int64_t row = first; row < end; ++row) {
-    int64_t p = crow[row];
-    const int64_t last = crow[row + 1];
-    if (last + kWidth > stop) {
-      std::fill(out + p, out + last, a[row]);
-      continue;
-    }
-    const Pack<T, kWidth> spread = a[row] - Pack<T, kWidth>{};
-    do store(out + p, spread);
-    while ((p += kWidth) < last);
-  }
-  for (int64_t p = crow[first]; p < stop; ++p) out[p] *= b[col[p]];
+  const int64_t begin = crow[first], count = crow[end] - begin;
+  T* factors = scratch.reserve(count + kRowSlack);
+  spread_rows(crow, first, end, a, factors);
+  multiply_gathered(factors, b, col + begin, out + begin, count);
 }
 
 template <class T, class Index>
@@ -55,6 +45,7 @@ void run(const SparseSample& sample, const CsrArrays<Index>& pattern) {
   const int64_t depth = sample.depth;
   const int64_t parts = threads_for(sample.groups * pattern.work() * (1 + depth / 4));
   for_each_part(parts, [&](int64_t part) {
+    Scratch<T> scratch;
     pattern.for_each_block(
         pattern.first_row_of(part, parts), pattern.first_row_of(part + 1, parts),
         [&](int64_t first, int64_t end) {
@@ -62,7 +53,7 @@ void run(const SparseSample& sample, const CsrArrays<Index>& pattern) {
             sample_rows(pattern, first, end,
                         static_cast<const T*>(sample.a) + group * pattern.rows * depth,
                         static_cast<const T*>(sample.b) + group * pattern.columns * depth,
-                        static_cast<T*>(sample.out) + group * pattern.nnz, depth);
+                        static_cast<T*>(sample.out) + group * pattern.nnz, depth, scratch);
           }
         });
   });

@@ -1,0 +1,102 @@
+// Moves between one number per row and one per entry, with no branch per short row. Those branches,
+// not the arithmetic, are what slows the plain CSR loop down.
+#pragma once
+
+#include "csrc/cpu/kernels/simd.h"
+
+namespace tsa::cpu {
+inline namespace CPU_CAPABILITY {
+
+// These may touch this many elements past the last entry.
+constexpr int kRowSlack = 16;
+
+// Scalar loads into short vectors beat the gather instructions of most CPUs.
+template <class T>
+constexpr int kGatherWidth = std::min<int>(kFullWidth<T>, 16 / sizeof(T));
+
+template <class T, class Index>
+TSA_KERNEL_FN Pack<T, kGatherWidth<T>> gather(const T* x, const Index* at) {
+  return [=]<int... I>(std::integer_sequence<int, I...>) TSA_INLINE {
+    return Pack<T, kGatherWidth<T>>{x[at[I]]...};
+  }(std::make_integer_sequence<int, kGatherWidth<T>>());
+}
+
+// out[p] = factors[p] * x[col[p]]
+template <class T, class Index>
+void multiply_gathered(const T* factors, const T* x, const Index* col, T* out, int64_t count) {
+  // The next block would otherwise be fetched only when it is checked, with nothing to overlap.
+  constexpr int kWidth = kGatherWidth<T>, kLine = 16, kNextBlock = 4096;
+  int64_t p = 0;
+  for (; p + kLine <= count; p += kLine) {
+    __builtin_prefetch(col + p + kNextBlock, 0, 2);
+    __builtin_prefetch(factors + p + kNextBlock, 0, 2);
+    TSA_UNROLL
+    for (int64_t q = p; q < p + kLine; q += kWidth)
+      store(out + q, load<kWidth>(factors + q) * gather(x, col + q));
+  }
+  for (; p < count; ++p) out[p] = factors[p] * x[col[p]];
+}
+
+// Gives each entry of rows [first, end) its row's number. entries[0] is the first row's first.
+template <class T, class Index>
+void spread_rows(const Index* crow, int64_t first, int64_t end, const T* per_row, T* entries) {
+  constexpr int kWidth = kFullWidth<T>;
+  entries -= crow[first];
+  for (int64_t row = first; row < end; ++row) {
+    // What a vector writes past its row, later rows overwrite.
+    const Pack<T, kWidth> repeated = per_row[row] - Pack<T, kWidth>{};
+    int64_t p = crow[row];
+    do store(entries + p, repeated);
+    while ((p += kWidth) < crow[row + 1]);
+  }
+}
+
+// Sums the entries of each row, Width rows at a time. entries[0] is the first row's first.
+template <int Width, class T, class Index>
+void sum_rows(const Index* crow, int64_t first, int64_t end, const T* entries, T* per_row) {
+  using Vector = Pack<T, Width>;
+  using Bits = std::conditional_t<sizeof(T) == 4, int32_t, int64_t>;
+  constexpr auto kLanes = std::make_integer_sequence<int, Width>();
+  static constexpr auto kOnesThenZeros = [] {
+    std::array<Bits, 2 * Width> masks{};
+    std::fill_n(masks.begin(), Width, -1);
+    return masks;
+  }();
+  entries -= crow[first];
+
+  // Up to Width entries from p on, and zeros from `last` on.
+  const auto piece = [=](int64_t p, int64_t last) TSA_INLINE {
+    const auto mask = load<Width>(kOnesThenZeros.data() + std::max<int64_t>(p + Width - last, 0));
+    return Vector(mask & Pack<Bits, Width>(load<Width>(entries + p)));
+  };
+  const auto partial_sums = [=](int64_t row) TSA_INLINE {
+    const int64_t begin = crow[row], last = crow[row + 1];
+    Vector sums = piece(begin, last);
+    for (int64_t p = begin + Width; __builtin_expect(p < last, 0); p += Width)
+      sums += piece(p, last);
+    return sums;
+  };
+  const auto add_pairs = []<int... I>(Vector a, Vector b, std::integer_sequence<int, I...>)
+                             TSA_INLINE {
+                               return __builtin_shufflevector(a, b, (2 * I)...) +
+                                      __builtin_shufflevector(a, b, (2 * I + 1)...);
+                             };
+
+  int64_t row = first;
+  for (; row + Width <= end; row += Width) {
+    Vector sums[Width];
+    TSA_UNROLL
+    for (int i = 0; i < Width; ++i) sums[i] = partial_sums(row + i);
+    TSA_UNROLL
+    for (int i = 0; i + 1 < Width; ++i) {
+      sums[i] = add_pairs(sums[2 * i % Width], sums[(2 * i + 1) % Width], kLanes);
+    }
+    store(per_row + row, sums[Width - 2]);
+  }
+  for (; row < end; ++row) {
+    per_row[row] = std::reduce(entries + crow[row], entries + crow[row + 1]);
+  }
+}
+
+}  // namespace CPU_CAPABILITY
+}  // namespace tsa::cpu
