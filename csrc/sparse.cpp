@@ -14,11 +14,6 @@ namespace {
 
 using OptionalTensor = std::optional<at::Tensor>;
 
-at::Tensor dense_as(const at::Tensor& tensor, at::ScalarType dtype) {
-  if (tensor.scalar_type() == dtype) return tensor.contiguous();
-  return tensor.to(dtype, /*non_blocking=*/false, /*copy=*/false, at::MemoryFormat::Contiguous);
-}
-
 at::Tensor expand_batch(const at::Tensor& tensor, at::IntArrayRef batch, int64_t own_axes) {
   if (batch.empty()) return tensor;
   at::DimVector sizes(batch);

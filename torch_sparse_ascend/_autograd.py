@@ -6,7 +6,7 @@ cannot run inside the dispatcher under `torch.func`. So the formulas go into the
 that needs a derivative.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
 import torch
@@ -41,6 +41,13 @@ class Derivatives(Protocol):
 
 def add_all(terms: Sequence[Tensor]) -> Tensor:
     return sum(terms[1:], terms[0])
+
+
+def bilinear_tangent(
+    op: Callable[[Tensor, Tensor], Tensor], primals: MaybeTensors, tangents: MaybeTensors
+) -> Tensor:
+    pairs = (tangents[0], primals[1]), (primals[0], tangents[1])
+    return add_all([op(u, v) for u, v in pairs if u is not None and v is not None])
 
 
 def register_derivatives(op: OpOverload, formulas: type[Derivatives]) -> None:

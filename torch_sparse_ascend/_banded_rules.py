@@ -1,13 +1,14 @@
 """Derivative, vmap and autocast rules of the banded ops. Operands are [m, *batch]."""
 
 from collections.abc import Iterable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from ._autocast import promote_halves, register_autocast
-from ._autograd import MaybeTensors, add_all, register_derivatives
+from ._autograd import MaybeTensors, bilinear_tangent, register_derivatives
 from ._native import library, ops
 
 _gpsv = ops.gpsv_interleaved_batch.default
@@ -82,13 +83,7 @@ class _BandGradientDerivatives:
         )
 
     def jvp(self, saved: Any, tangents: MaybeTensors) -> Tensor:
-        (u, v), (du, dv) = saved, tangents[:2]
-        terms: list[Tensor] = [
-            _band_gradients(left, right, self.offsets)
-            for left, right in ((du, v), (u, dv))
-            if left is not None and right is not None
-        ]
-        return add_all(terms)
+        return bilinear_tangent(partial(_band_gradients, offsets=self.offsets), saved, tangents)
 
 
 def _register_vmap(op: torch._ops.OpOverload) -> None:

@@ -13,7 +13,7 @@ from torch import Tensor
 from torch._ops import OpOverload
 
 from ._autocast import HALF_TYPES, cast, follow_region, register_autocast
-from ._autograd import MaybeTensors, add_all, register_derivatives
+from ._autograd import MaybeTensors, add_all, bilinear_tangent, register_derivatives
 from ._batching import fold_shared_axes, map_over_first_axis
 from ._native import library, ops
 
@@ -152,11 +152,7 @@ class _SampleDerivatives:
         return None, None, grad_a, grad_b
 
     def jvp(self, saved: Any, tangents: MaybeTensors) -> Tensor:
-        crow, col, a, b = saved
-        pairs = (tangents[2], b), (a, tangents[3])
-        return add_all(
-            [_sddmm(crow, col, u, v) for u, v in pairs if u is not None and v is not None]
-        )
+        return bilinear_tangent(partial(_sddmm, *saved[:2]), saved[2:], tangents[2:])
 
 
 def _refuse_mapped_pattern(axes: Sequence[int | None]) -> None:

@@ -14,7 +14,7 @@ at::Tensor gpsv(const at::Tensor& ds, const at::Tensor& dl, const at::Tensor& d,
   at::Tensor x = banded::check_gpsv(ds, dl, d, du, dw, b, algo);
   if (x.numel() == 0) return x;
   map_huge_pages(x.data_ptr(), x.nbytes());
-  const banded::Layout layout({&ds, &dl, &d, &du, &dw, &b, &x});
+  const BatchLayout layout(BatchLayout::Items::kSystems, {&ds, &dl, &d, &du, &dw, &b, &x});
   with_active_isa([&]<Isa isa>() { solve_pentadiagonal<isa>(layout, transpose); });
   return x;
 }
@@ -24,7 +24,7 @@ at::Tensor gradients(const at::Tensor& u, const at::Tensor& v, at::IntArrayRef o
   if (bands.numel() == 0) return bands;
   map_huge_pages(bands.data_ptr(), bands.nbytes());
   const at::Tensor first_band = bands.select(0, 0);
-  const banded::Layout layout({&u, &v, &first_band});
+  const BatchLayout layout(BatchLayout::Items::kSystems, {&u, &v, &first_band});
   with_active_isa([&]<Isa isa>() { band_gradients<isa>(layout, offsets, bands.stride(0)); });
   return bands;
 }

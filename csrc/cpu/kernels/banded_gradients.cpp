@@ -11,7 +11,7 @@ class TileGradients {
   static constexpr int64_t kWidth = Lanes::kWidth;
 
  public:
-  TileGradients(const banded::Layout& layout, c10::IntArrayRef offsets, int64_t band_stride)
+  TileGradients(const BatchLayout& layout, c10::IntArrayRef offsets, int64_t band_stride)
       : layout_(layout),
         offsets_(offsets),
         band_bytes_(band_stride * c10::elementSize(layout.dtype)),
@@ -21,7 +21,7 @@ class TileGradients {
   void operator()(const Tile<kWidth> tile) {
     const int64_t m = layout_.m;
     u_.bind(layout_.at(0, tile.group, tile.first_lane), m, tile);
-    banded::Strided band = layout_.at(2, tile.group, tile.first_lane);
+    Strided band = layout_.at(2, tile.group, tile.first_lane);
     for (size_t j = 0; j < offsets_.size(); ++j) {
       shifted_v_[j].bind(layout_.at(1, tile.group, tile.first_lane), m, tile);
       bands_[j].bind(band, m, tile);
@@ -50,7 +50,7 @@ class TileGradients {
   }
 
  private:
-  const banded::Layout& layout_;
+  const BatchLayout& layout_;
   const c10::IntArrayRef offsets_;
   const int64_t band_bytes_;
   TileRows<Scalar> u_;
@@ -60,7 +60,7 @@ class TileGradients {
 }  // namespace
 
 template <>
-void band_gradients<Isa::CPU_CAPABILITY>(const banded::Layout& layout, c10::IntArrayRef offsets,
+void band_gradients<Isa::CPU_CAPABILITY>(const BatchLayout& layout, c10::IntArrayRef offsets,
                                          int64_t band_stride) {
   with_compute_type(layout.dtype, [&]<class Scalar>() {
     // Long rows stream best, but staged ones must fit the cache.

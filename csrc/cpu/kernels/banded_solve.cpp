@@ -32,7 +32,7 @@ class TileSolver {
   static constexpr std::array<Scalar, kMaxLanes> kZeros{};
 
  public:
-  static void solve(const banded::Layout& layout) {
+  static void solve(const BatchLayout& layout) {
     const int64_t fitting = kMaxFactorBytes / (layout.m * kKept * sizeof(Value));
     for_each_tile<kWidth>(layout, std::clamp<int64_t>(fitting, 2, kMaxVectors),
                           [&](const Tile<kWidth>& largest) { return TileSolver(layout, largest); });
@@ -57,7 +57,7 @@ class TileSolver {
     typename Refinement::State checks;
   };
 
-  TileSolver(const banded::Layout& layout, const Tile<kWidth>& largest)
+  TileSolver(const BatchLayout& layout, const Tile<kWidth>& largest)
       : layout_(layout),
         m_(layout.m),
         largest_(largest),
@@ -75,8 +75,8 @@ class TileSolver {
     if (!spare_.get()) {
       spare_ = Buffer<Scalar>(2 * m_ * padded.lanes);
       constexpr at::ScalarType dtype = c10::CppTypeToScalarType<Scalar>::value;
-      solution_.bind({spare_.get(), dtype, padded.lanes, 1}, m_, padded);
-      correction_.bind({spare_.get() + m_ * padded.lanes, dtype, padded.lanes, 1}, m_, padded);
+      solution_.bind({spare_.get(), dtype, padded.lanes, 0, 1}, m_, padded);
+      correction_.bind({spare_.get() + m_ * padded.lanes, dtype, padded.lanes, 0, 1}, m_, padded);
     }
     return vector == Vector::kSolution ? solution_ : correction_;
   }
@@ -256,7 +256,7 @@ class TileSolver {
     x_.flush();
   }
 
-  const banded::Layout& layout_;
+  const BatchLayout& layout_;
   const int64_t m_;
   const Tile<kWidth> largest_;
   Tile<kWidth> tile_;
@@ -270,7 +270,7 @@ class TileSolver {
 }  // namespace
 
 template <>
-void solve_pentadiagonal<Isa::CPU_CAPABILITY>(const banded::Layout& layout, bool transpose) {
+void solve_pentadiagonal<Isa::CPU_CAPABILITY>(const BatchLayout& layout, bool transpose) {
   with_compute_type(layout.dtype, [&]<class Scalar>() {
     transpose ? TileSolver<2, Scalar, true>::solve(layout)
               : TileSolver<2, Scalar, false>::solve(layout);

@@ -4,7 +4,7 @@
 
 #include <ATen/Parallel.h>
 
-#include "csrc/banded_layout.h"
+#include "csrc/batch_layout.h"
 #include "csrc/cpu/kernels/convert.h"
 #include "csrc/cpu/kernels/simd_lanes.h"
 #include "csrc/cpu/memory.h"
@@ -27,8 +27,7 @@ struct Tile {
 
 // Calls `make_worker(largest_tile)` once per thread, and the result with each of its tiles.
 template <int64_t Width, class MakeWorker>
-void for_each_tile(const banded::Layout& layout, int64_t max_vectors,
-                   const MakeWorker& make_worker) {
+void for_each_tile(const BatchLayout& layout, int64_t max_vectors, const MakeWorker& make_worker) {
   constexpr int64_t kRowVectorsPerThread = 192;
   const int64_t vectors = at::divup(layout.lanes, Width);
   const int64_t threads = std::clamp<int64_t>(
@@ -59,11 +58,11 @@ class TileRows {
  public:
   static constexpr int64_t kWidth = SimdLanes<Scalar>::kWidth;
 
-  static bool is_dense(const banded::Strided& operand) {
+  static bool is_dense(const Strided& operand) {
     return operand.lane_stride == 1 && operand.dtype == c10::CppTypeToScalarType<Scalar>::value;
   }
 
-  void bind(const banded::Strided& operand, int64_t m, const Tile<kWidth>& tile) {
+  void bind(const Strided& operand, int64_t m, const Tile<kWidth>& tile) {
     operand_ = operand;
     m_ = m;
     lanes_ = tile.lanes;
@@ -158,7 +157,7 @@ class TileRows {
     }
   }
 
-  banded::Strided operand_;
+  Strided operand_;
   int64_t m_, lanes_, pitch_, block_, capacity_ = 0;
   bool is_direct_;
   Buffer<Scalar> staging_;

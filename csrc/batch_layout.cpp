@@ -1,16 +1,18 @@
-#include "csrc/banded_layout.h"
+#include "csrc/batch_layout.h"
 
 #include <ATen/core/Tensor.h>
 
-namespace tsa::banded {
+namespace tsa {
 
-Layout::Layout(c10::ArrayRef<const at::Tensor*> operands) {
+BatchLayout::BatchLayout(Items items, c10::ArrayRef<const at::Tensor*> operands) {
   const at::Tensor& full = *operands.back();
-  m = full.size(0);
+  const bool are_matrices = items == Items::kMatrices;
+  const int64_t row_axis = are_matrices ? -2 : 0;
+  m = full.size(row_axis);
   dtype = full.scalar_type();
 
   at::DimVector innermost_first;
-  for (int64_t axis = 1; axis < full.dim(); ++axis) {
+  for (int64_t axis = are_matrices ? 0 : 1; axis < full.dim() + row_axis; ++axis) {
     if (full.size(axis) != 1) innermost_first.push_back(axis);
   }
   std::ranges::sort(innermost_first, {}, [&](int64_t axis) { return full.stride(axis); });
@@ -19,7 +21,8 @@ Layout::Layout(c10::ArrayRef<const at::Tensor*> operands) {
   for (const int64_t index : innermost_first) {
     Axis axis{full.size(index), {}};
     for (const at::Tensor* operand : operands) {
-      axis.strides.push_back(operand->size(index) == 1 ? 0 : operand->stride(index));
+      const int64_t own = index - (full.dim() - operand->dim());
+      axis.strides.push_back(own < 0 || operand->size(own) == 1 ? 0 : operand->stride(own));
     }
     Axis* inner = group_axes_.empty() ? nullptr : &group_axes_.back();
     if (inner && std::ranges::equal(inner->strides, axis.strides, [&](int64_t in, int64_t out) {
@@ -37,8 +40,10 @@ Layout::Layout(c10::ArrayRef<const at::Tensor*> operands) {
       group_axes_, {}, [&](const Axis& axis) { return std::min(axis.size, kFullVector); });
   const bool is_batched = lane_axis != group_axes_.end();
   for (size_t i = 0; i < operands.size(); ++i) {
-    operands_.push_back({const_cast<void*>(operands[i]->const_data_ptr()), dtype,
-                         operands[i]->stride(0), is_batched ? lane_axis->strides[i] : 0});
+    operands_.push_back({const_cast<void*>(operands[i]->const_data_ptr()),
+                         operands[i]->scalar_type(), operands[i]->stride(row_axis),
+                         are_matrices ? operands[i]->stride(-1) : 0,
+                         is_batched ? lane_axis->strides[i] : 0});
   }
   if (is_batched) {
     lanes = lane_axis->size;
@@ -47,15 +52,15 @@ Layout::Layout(c10::ArrayRef<const at::Tensor*> operands) {
   for (const Axis& axis : group_axes_) groups *= axis.size;
 }
 
-Strided Layout::at(size_t index, int64_t group, int64_t lane) const {
+Strided BatchLayout::at(size_t index, int64_t group, int64_t lane) const {
   Strided operand = operands_[index];
   int64_t offset = lane * operand.lane_stride;
   for (const Axis& axis : group_axes_) {
     offset += group % axis.size * axis.strides[index];
     group /= axis.size;
   }
-  operand.data = static_cast<char*>(operand.data) + offset * c10::elementSize(dtype);
+  operand.data = static_cast<char*>(operand.data) + offset * c10::elementSize(operand.dtype);
   return operand;
 }
 
-}  // namespace tsa::banded
+}  // namespace tsa

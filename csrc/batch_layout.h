@@ -1,5 +1,5 @@
-// Reduces the broadcasting and the strides of banded operands to what a kernel walks: groups of
-// `lanes` evenly spaced systems of `m` rows.
+// Reduces the broadcasting and the strides of batch axes to what a kernel walks: groups of `lanes`
+// evenly spaced items.
 #pragma once
 
 #include <c10/core/ScalarType.h>
@@ -9,24 +9,29 @@ namespace at {
 class Tensor;
 }
 
-namespace tsa::banded {
+namespace tsa {
 
 // One operand within one group. Strides count elements.
 struct Strided {
   void* data;
   at::ScalarType dtype;
-  int64_t row_stride, lane_stride;
+  int64_t row_stride, column_stride, lane_stride;
 };
 
-class Layout {
+class BatchLayout {
  public:
-  // The last operand has the full shape, and its memory order decides the order of the batch axes.
-  explicit Layout(c10::ArrayRef<const at::Tensor*> operands);
+  enum class Items {
+    kSystems,   // [m, *batch], all of one rank
+    kMatrices,  // [*batch, rows, columns]
+  };
 
-  // The systems of `group` from `lane` on, in operand `index`.
+  // The last operand has the full shape, and its memory order decides the order of the batch axes.
+  BatchLayout(Items items, c10::ArrayRef<const at::Tensor*> operands);
+
+  // The items of `group` from `lane` on, in operand `index`.
   Strided at(size_t index, int64_t group, int64_t lane) const;
 
-  int64_t m, lanes = 1, groups = 1;
+  int64_t m, lanes = 1, groups = 1;  // m counts the rows of the last operand
   at::ScalarType dtype;
 
  private:
@@ -41,4 +46,4 @@ class Layout {
   c10::SmallVector<Axis, 2> group_axes_;
 };
 
-}  // namespace tsa::banded
+}  // namespace tsa

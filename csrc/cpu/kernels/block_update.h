@@ -1,0 +1,29 @@
+// The rectangular products that the triangular kernels spend most of their time in.
+#pragma once
+
+#include <span>
+
+#include "csrc/cpu/kernels/register_tile.h"
+#include "csrc/cpu/memory.h"
+
+namespace tsa::cpu {
+inline namespace CPU_CAPABILITY {
+
+// A block of the right matrix, this deep and this many panels wide, stays in L2.
+constexpr int64_t kBlockDepth = 256, kBlockPanels = 8;
+
+// One panel of a product: its rows of the right matrix and of the output.
+template <class T>
+struct Panel {
+  Matrix<T> x, out;
+  int64_t columns;
+};
+
+// out[first_row : first_row + rows] += sign * a[:rows, :depth] x[:depth] for each panel, or `=` if
+// the sign is 0. `depth` is at most kBlockDepth.
+template <class T>
+void update_rows(Matrix<T> a, int64_t first_row, int64_t rows, int64_t depth,
+                 std::span<const Panel<T>> panels, int sign, Scratch<T>& scratch);
+
+}  // namespace CPU_CAPABILITY
+}  // namespace tsa::cpu

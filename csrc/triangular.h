@@ -1,0 +1,37 @@
+// The triangular ops, up to the point where a back end takes over.
+//
+// Both sides, transposition and vectors are reduced here, by strides, to a matrix on the left. A
+// back end sees views with any strides, in the compute type, whose batch axes broadcast to those of
+// `out`. It is not called for an empty output.
+#pragma once
+
+#include <ATen/core/Tensor.h>
+#include <torch/library.h>
+
+namespace tsa::triangular {
+
+// out = alpha T b, or alpha T^-1 b, where T is one triangle of a.
+struct Problem {
+  const char* op;
+  at::Tensor a;       // [*, m, m]
+  at::Tensor b, out;  // [*, m, n]; out or its transpose is contiguous
+  bool solve, upper, unit;
+  at::Scalar alpha;
+};
+
+// out = one triangle of u v^T, and zeros. A strict triangle leaves out the diagonal.
+struct TriangleProduct {
+  at::Tensor u, v;  // [*, m, depth], with depth > 0
+  at::Tensor out;   // [*, m, m], contiguous
+  bool upper, strict;
+};
+
+struct Backend {
+  void (*apply)(const Problem&);
+  void (*triangle_product)(const TriangleProduct&);
+};
+
+// Registers trmm, triangular_solve and _triangle_product. Meta has no back end.
+C10_EXPORT void register_ops(torch::Library& library, const Backend* backend);
+
+}  // namespace tsa::triangular

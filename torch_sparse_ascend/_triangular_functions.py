@@ -1,0 +1,73 @@
+"""The triangular ops as functions, whose `alpha` may also be a 0-d tensor."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._ops import OpOverload
+
+from ._autocast import HALF_TYPES, product_dtype
+from ._native import ops
+from ._scalars import Scalar, checked_scalar, is_number
+
+_trmm, _solve = ops.trmm.default, ops.triangular_solve.default
+
+
+def trmm(
+    a: Tensor,
+    b: Tensor,
+    *,
+    upper: bool,
+    left: bool = True,
+    transpose: bool = False,
+    unitriangular: bool = False,
+    alpha: Scalar = 1,
+) -> Tensor:
+    """`alpha * op(A) @ b`, or `alpha * b @ op(A)` when `left` is false.
+
+    A is the triangle of `a`, [*, m, m], that `upper` names, with ones on its diagonal if
+    `unitriangular`. `b` is a batch of matrices or one vector.
+    """
+    return _scaled(
+        _trmm, a, b, alpha, upper=upper, left=left, transpose=transpose, unitriangular=unitriangular
+    )
+
+
+def triangular_solve(
+    a: Tensor,
+    b: Tensor,
+    *,
+    upper: bool,
+    left: bool = True,
+    transpose: bool = False,
+    unitriangular: bool = False,
+    alpha: Scalar = 1,
+) -> Tensor:
+    """As `trmm`, with the inverse of op(A) in its place."""
+    return _scaled(
+        _solve,
+        a,
+        b,
+        alpha,
+        upper=upper,
+        left=left,
+        transpose=transpose,
+        unitriangular=unitriangular,
+    )
+
+
+def _scaled(op: OpOverload, a: Tensor, b: Tensor, alpha: Scalar, **options: Any) -> Tensor:
+    out: Tensor
+    if is_number(alpha, 1):
+        out = op(a, b, **options)
+        return out
+    alpha = checked_scalar("trmm" if op is _trmm else "triangular_solve", "alpha", alpha, b.dtype)
+    dtype = product_dtype(b)
+    is_promoted = op is _solve and torch.is_autocast_enabled(b.device.type)
+    if dtype not in HALF_TYPES or dtype != product_dtype(a) or is_promoted:
+        out = op(a, b, **options)
+        return out * alpha
+    # Half types round once, after the scaling.
+    with torch.autocast(b.device.type, enabled=False):
+        out = op(a.to(dtype).float(), b.to(dtype).float(), **options)
+    return (out * alpha).to(dtype)
