@@ -28,14 +28,14 @@ def parser(description: str | None) -> argparse.ArgumentParser:
 
 
 def time_in_turns(
-    calls: Mapping[str, Call], turns: int = 5, turn_s: float = 0.03
+    calls: Mapping[str, Call], turns: int = 5, turn_s: float = 0.03, pause_s: float = 0.01
 ) -> dict[str, float]:
     """Seconds per call: the median within a turn, of the best turn."""
     best = dict.fromkeys(calls, float("inf"))
     for _ in range(turns):
         for name, call in calls.items():
             # Lets the previous library's threads stop spinning.
-            time.sleep(0.01)
+            time.sleep(pause_s)
             call()
             samples: list[float] = []
             end = time.perf_counter() + turn_s

@@ -35,6 +35,14 @@ def test_graph_network_turns_noise_edges_down(device, backend, tmp_path):
     assert inside > between + 0.05
 
 
+def test_gaussian_fit_converges(device, backend, tmp_path):
+    options = "--steps=80", f"--device={device}", f"--backend={backend}"
+    divergences = numbers_after(
+        "divergence", run_example("gaussian_fit.py", *options, cwd=tmp_path)
+    )
+    assert divergences[-1] < 0.05 * divergences[0]
+
+
 @pytest.mark.only("cpu")
 @pytest.mark.parametrize(
     "page",

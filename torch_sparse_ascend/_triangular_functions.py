@@ -1,5 +1,7 @@
 """The triangular ops as functions, whose `alpha` may also be a 0-d tensor."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -57,17 +59,15 @@ def triangular_solve(
 
 
 def _scaled(op: OpOverload, a: Tensor, b: Tensor, alpha: Scalar, **options: Any) -> Tensor:
-    out: Tensor
+    run: Callable[..., Tensor] = partial(op, **options)
     if is_number(alpha, 1):
-        out = op(a, b, **options)
-        return out
+        return run(a, b)
     alpha = checked_scalar("trmm" if op is _trmm else "triangular_solve", "alpha", alpha, b.dtype)
     dtype = product_dtype(b)
     is_promoted = op is _solve and torch.is_autocast_enabled(b.device.type)
     if dtype not in HALF_TYPES or dtype != product_dtype(a) or is_promoted:
-        out = op(a, b, **options)
-        return out * alpha
+        return run(a, b) * alpha
     # Half types round once, after the scaling.
     with torch.autocast(b.device.type, enabled=False):
-        out = op(a.to(dtype).float(), b.to(dtype).float(), **options)
+        out = run(a.to(dtype).float(), b.to(dtype).float())
     return (out * alpha).to(dtype)

@@ -9,40 +9,43 @@ constexpr int64_t kStripRows = 32;
 
 template <class T, int Width, int Vectors>
 __attribute__((noinline)) void update_panel(Matrix<T> a, int64_t rows, int64_t depth,
-                                            Panel<T> panel, int sign) {
-  for_each_row_tile(rows, /*upwards=*/false, [&]<int Rows>(int64_t row) TSA_INLINE {
-    TSA_UNROLL
-    for (int i = 0; i < Rows; ++i) {
+                                            Panel<T> panel, int sign, int64_t count) {
+  for (; count > 0;
+       --count, a = a.item(1), panel.x = panel.x.item(1), panel.out = panel.out.item(1)) {
+    for_each_row_tile(rows, /*upwards=*/false, [&]<int Rows>(int64_t row) TSA_INLINE {
       TSA_UNROLL
-      for (int v = 0; v < Vectors; ++v)
-        __builtin_prefetch(&panel.out(row + i, v * Width), /*write=*/1);
-    }
-    RegisterTile<T, Rows, Width, Vectors> tile(panel.columns - Width);
-    tile.accumulate(a.from(row, 0), panel.x, depth);
-    tile.update(sign, panel.out.from(row, 0));
-  });
+      for (int i = 0; i < Rows; ++i) {
+        TSA_UNROLL
+        for (int v = 0; v < Vectors; ++v)
+          __builtin_prefetch(&panel.out(row + i, v * Width), /*write=*/1);
+      }
+      RegisterTile<T, Rows, Width, Vectors> tile(panel.columns - Width);
+      tile.accumulate(a.from(row, 0), panel.x, depth);
+      tile.update(sign, panel.out.from(row, 0));
+    });
+  }
 }
 
 }  // namespace
 
 template <class T>
 void update_rows(Matrix<T> a, int64_t first_row, int64_t rows, int64_t depth,
-                 std::span<const Panel<T>> panels, int sign, Scratch<T>& scratch) {
+                 std::span<const Panel<T>> panels, int sign, Scratch<T>& scratch, int64_t count) {
   // Far-apart columns would each take a cache line, and a page, for a few entries.
-  const bool is_scattered = std::abs(a.column_stride) * sizeof(T) >= 1024;
+  const bool is_scattered = count == 1 && std::abs(a.column_stride) * sizeof(T) >= 1024;
   for (int64_t row = 0; row < rows; row += kStripRows) {
-    const int64_t count = std::min(kStripRows, rows - row);
+    const int64_t height = std::min(kStripRows, rows - row);
     Matrix<T> strip = a.from(row, 0);
     if (is_scattered) {
       Matrix<T> copy{scratch.reserve(kStripRows * kBlockDepth), 1, kStripRows};
-      if (a.row_stride < 0) copy = copy.upside_down(count);
-      copy_matrix(strip, copy, count, depth);
+      if (a.row_stride < 0) copy = copy.upside_down(height);
+      copy_matrix(strip, copy, height, depth);
       strip = copy;
     }
     for (Panel<T> panel : panels) {
       panel.out = panel.out.from(first_row + row, 0);
       with_panel_shape<T>(panel.columns, [&]<int Width, int Vectors>() {
-        update_panel<T, Width, Vectors>(strip, count, depth, panel, sign);
+        update_panel<T, Width, Vectors>(strip, height, depth, panel, sign, count);
       });
     }
   }
@@ -50,7 +53,7 @@ void update_rows(Matrix<T> a, int64_t first_row, int64_t rows, int64_t depth,
 
 #define TSA_INSTANTIATE(T)                                                                        \
   template void update_rows(Matrix<T>, int64_t, int64_t, int64_t, std::span<const Panel<T>>, int, \
-                            Scratch<T>&);
+                            Scratch<T>&, int64_t);
 TSA_INSTANTIATE(float)
 TSA_INSTANTIATE(double)
 TSA_INSTANTIATE(c10::complex<float>)

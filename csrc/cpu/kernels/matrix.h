@@ -11,87 +11,98 @@ template <class T>
 struct Matrix {
   T* data;
   int64_t row_stride, column_stride;
+  int64_t step = 0;  // to the next matrix of a batch
 
   TSA_KERNEL_FN T& operator()(int64_t row, int64_t column) const {
     return data[row * row_stride + column * column_stride];
   }
   TSA_KERNEL_FN Matrix from(int64_t row, int64_t column) const {
-    return {&(*this)(row, column), row_stride, column_stride};
+    return {&(*this)(row, column), row_stride, column_stride, step};
   }
-  Matrix transposed() const { return {data, column_stride, row_stride}; }
+  TSA_KERNEL_FN Matrix item(int64_t index) const {
+    return {data + index * step, row_stride, column_stride, step};
+  }
+  Matrix transposed() const { return {data, column_stride, row_stride, step}; }
   Matrix upside_down(int64_t rows) const {
-    return {&(*this)(rows - 1, 0), -row_stride, column_stride};
+    return {&(*this)(rows - 1, 0), -row_stride, column_stride, step};
   }
   Matrix mirrored(int64_t columns) const { return transposed().upside_down(columns).transposed(); }
 };
 
 template <class T>
 Matrix<T> matrix_of(const Strided& operand) {
-  return {static_cast<T*>(operand.data), operand.row_stride, operand.column_stride};
+  return {static_cast<T*>(operand.data), operand.row_stride, operand.column_stride,
+          operand.lane_stride};
 }
 
 // `from` is dense along its columns and `to` along its rows. Blocks at the edges overlap.
 template <int Width, class T>
-void transpose_blocks(Matrix<T> from, Matrix<T> to, int64_t rows, int64_t columns) {
+void transpose_blocks(Matrix<T> from, Matrix<T> to, int64_t rows, int64_t columns, int64_t count) {
   if constexpr (Width > 1) {
     if (std::min(rows, columns) < Width)
-      return transpose_blocks<Width / 2>(from, to, rows, columns);
+      return transpose_blocks<Width / 2>(from, to, rows, columns, count);
   }
   using Vector = Pack<T, Width>;
-  for (int64_t next_column = 0; next_column < columns; next_column += Width) {
-    for (int64_t next_row = 0; next_row < rows; next_row += Width) {
-      const int64_t row = std::min(next_row, rows - Width),
-                    column = std::min(next_column, columns - Width);
-      Vector block[Width];
-      TSA_UNROLL
-      for (int i = 0; i < Width; ++i)
-        block[i] = load<Width>(from.data + row + (column + i) * from.column_stride);
-      // Each round zips the first half of the vectors with the second.
-      if constexpr (Width > 1) {
-        const auto zip = []<int Half, int... I>(Vector a, Vector b,
-                                                std::integer_sequence<int, I...>) TSA_INLINE {
-          return __builtin_shufflevector(a, b, (Half * Width / 2 + I / 2 + I % 2 * Width)...);
-        };
+  for (; count > 0; --count, from.data += from.step, to.data += to.step) {
+    for (int64_t next_column = 0; next_column < columns; next_column += Width) {
+      for (int64_t next_row = 0; next_row < rows; next_row += Width) {
+        const int64_t row = std::min(next_row, rows - Width),
+                      column = std::min(next_column, columns - Width);
+        Vector block[Width];
         TSA_UNROLL
-        for (int round = 1; round < Width; round *= 2) {
-          Vector zipped[Width];
-          constexpr auto kLanes = std::make_integer_sequence<int, Width>();
+        for (int i = 0; i < Width; ++i)
+          block[i] = load<Width>(from.data + row + (column + i) * from.column_stride);
+        // Each round zips the first half of the vectors with the second.
+        if constexpr (Width > 1) {
+          const auto zip = []<int Half, int... I>(Vector a, Vector b,
+                                                  std::integer_sequence<int, I...>) TSA_INLINE {
+            return __builtin_shufflevector(a, b, (Half * Width / 2 + I / 2 + I % 2 * Width)...);
+          };
           TSA_UNROLL
-          for (int i = 0; i < Width / 2; ++i) {
-            zipped[2 * i] = zip.template operator()<0>(block[i], block[i + Width / 2], kLanes);
-            zipped[2 * i + 1] = zip.template operator()<1>(block[i], block[i + Width / 2], kLanes);
+          for (int round = 1; round < Width; round *= 2) {
+            Vector zipped[Width];
+            constexpr auto kLanes = std::make_integer_sequence<int, Width>();
+            TSA_UNROLL
+            for (int i = 0; i < Width / 2; ++i) {
+              zipped[2 * i] = zip.template operator()<0>(block[i], block[i + Width / 2], kLanes);
+              zipped[2 * i + 1] =
+                  zip.template operator()<1>(block[i], block[i + Width / 2], kLanes);
+            }
+            TSA_UNROLL
+            for (int i = 0; i < Width; ++i) block[i] = zipped[i];
           }
-          TSA_UNROLL
-          for (int i = 0; i < Width; ++i) block[i] = zipped[i];
         }
+        TSA_UNROLL
+        for (int i = 0; i < Width; ++i)
+          store(to.data + (row + i) * to.row_stride + column, block[i]);
       }
-      TSA_UNROLL
-      for (int i = 0; i < Width; ++i) store(to.data + (row + i) * to.row_stride + column, block[i]);
     }
   }
 }
 
 // Both are dense along their rows.
 template <int Width, class T>
-void copy_rows(Matrix<T> from, Matrix<T> to, int64_t rows, int64_t columns) {
+void copy_rows(Matrix<T> from, Matrix<T> to, int64_t rows, int64_t columns, int64_t count) {
   if constexpr (Width > 1) {
-    if (columns < Width) return copy_rows<Width / 2>(from, to, rows, columns);
+    if (columns < Width) return copy_rows<Width / 2>(from, to, rows, columns, count);
   }
-  for (int64_t row = 0; row < rows; ++row) {
-    const T* source = from.data + row * from.row_stride;
-    T* target = to.data + row * to.row_stride;
-    // The empty asm keeps the compiler from calling memcpy for each short row.
-    for (int64_t j = 0; j < columns - Width; j += Width) {
-      store(target + j, load<Width>(source + j));
-      asm volatile("");
+  for (; count > 0; --count, from.data += from.step, to.data += to.step) {
+    for (int64_t row = 0; row < rows; ++row) {
+      const T* source = from.data + row * from.row_stride;
+      T* target = to.data + row * to.row_stride;
+      // The empty asm keeps the compiler from calling memcpy for each short row.
+      for (int64_t j = 0; j < columns - Width; j += Width) {
+        store(target + j, load<Width>(source + j));
+        asm volatile("");
+      }
+      store(target + columns - Width, load<Width>(source + columns - Width));
     }
-    store(target + columns - Width, load<Width>(source + columns - Width));
   }
 }
 
-// Strides may be negative.
+// Copies `count` matrices of a batch. Strides may be negative.
 template <class T>
-void copy_matrix(Matrix<T> from, Matrix<T> to, int64_t rows, int64_t columns) {
+void copy_matrix(Matrix<T> from, Matrix<T> to, int64_t rows, int64_t columns, int64_t count = 1) {
   if (std::abs(to.column_stride) != 1 || (columns == 1 && std::abs(to.row_stride) == 1)) {
     from = from.transposed(), to = to.transposed(), std::swap(rows, columns);
   }
@@ -99,12 +110,14 @@ void copy_matrix(Matrix<T> from, Matrix<T> to, int64_t rows, int64_t columns) {
   if (from.row_stride == -1) from = from.upside_down(rows), to = to.upside_down(rows);
 
   if (to.column_stride == 1 && from.column_stride == 1) {
-    copy_rows<kFullWidth<T>>(from, to, rows, columns);
+    copy_rows<kFullWidth<T>>(from, to, rows, columns, count);
   } else if (to.column_stride == 1 && from.row_stride == 1) {
-    transpose_blocks<kFullWidth<T>>(from, to, rows, columns);
+    transpose_blocks<kFullWidth<T>>(from, to, rows, columns, count);
   } else {
-    for (int64_t row = 0; row < rows; ++row) {
-      for (int64_t column = 0; column < columns; ++column) to(row, column) = from(row, column);
+    for (; count > 0; --count, from.data += from.step, to.data += to.step) {
+      for (int64_t row = 0; row < rows; ++row) {
+        for (int64_t column = 0; column < columns; ++column) to(row, column) = from(row, column);
+      }
     }
   }
 }

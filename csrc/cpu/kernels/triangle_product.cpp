@@ -16,6 +16,7 @@ class TriangleProduct {
       : layout_(layout), m_(layout.m), depth_(depth), upper_(upper), strict_(strict), cuts_{m_} {}
 
   void run() const {
+    if (cuts_.count() == 1 && depth_ <= kBlockDepth) return run_small();
     const int64_t blocks = at::divup(cuts_.count(), kTaskPanels);
     const int64_t work = (m_ + 8) * (depth_ + 8) * at::divup(cuts_.vectors(), blocks);
     at::parallel_for(0, layout_.groups * layout_.lanes * blocks, 1 + 40'000 / work,
@@ -32,11 +33,38 @@ class TriangleProduct {
   }
 
  private:
+  // Whole squares, many to a call, and then a mask.
+  void run_small() const {
+    const int64_t size = m_ * m_, at_once = 1 + 2048 / (m_ * (m_ + depth_));
+    std::array<int32_t, kPanelColumns<T> * kPanelColumns<T>> is_used;
+    for (int64_t i = 0; i < size; ++i)
+      is_used[i] = (upper_ ? i % m_ - i / m_ : i / m_ - i % m_) >= strict_;
+
+    at::parallel_for(
+        0, layout_.groups * layout_.lanes, 1 + 20'000 / (m_ * (depth_ + 4)),
+        [&](int64_t item, int64_t end) {
+          Scratch<T> packed, scratch;
+          for (int64_t count; item < end; item += count) {
+            count = std::min({at_once, end - item, layout_.lanes - item % layout_.lanes});
+            const Panel<T> panel{
+                {packed.reserve(count * depth_ * m_), m_, 1, depth_ * m_}, operand(2, item), m_};
+            copy_matrix(operand(1, item).transposed(), panel.x, depth_, m_, count);
+            update_rows<T>(operand(0, item), 0, m_, depth_, {&panel, 1}, /*sign=*/0, scratch,
+                           count);
+            for (int64_t i = 0; i < count; ++i) {
+              T* out = panel.out.item(i).data;
+              for (int64_t j = 0; j < size; ++j) out[j] = is_used[j] ? out[j] : T(0);
+            }
+          }
+        });
+  }
+
+  Matrix<T> operand(int index, int64_t item) const {
+    return matrix_of<T>(layout_.at(index, item / layout_.lanes, item % layout_.lanes));
+  }
+
   void run_block(int64_t item, int64_t first_panel, Scratch<T>& packed, Scratch<T>& scratch) const {
-    const auto operand = [&](int index) {
-      return matrix_of<T>(layout_.at(index, item / layout_.lanes, item % layout_.lanes));
-    };
-    const Matrix<T> u = operand(0), v = operand(1), out = operand(2);
+    const Matrix<T> u = operand(0, item), v = operand(1, item), out = operand(2, item);
     const int64_t count = std::min(kTaskPanels, cuts_.count() - first_panel);
     const int64_t first = cuts_.start(first_panel), end = cuts_.start(first_panel + count);
     const int64_t panel_size = std::min(depth_, kBlockDepth) * kPanelColumns<T>;

@@ -17,14 +17,14 @@ struct Sweep {
   int64_t m, columns;
   bool solve, unit;
   T alpha = T(1);
-  int64_t count = 1, a_step = 0, b_step = 0, out_step = 0;
+  int64_t count = 1;
 };
 
 // A product goes upwards, so that it too can be done in place.
 template <class T, int Width, int Vectors, bool Solve>
 __attribute__((noinline)) void sweep_panel(const Sweep<T>& sweep) {
-  auto [a, b, out, m, columns, solve, unit, alpha, count, a_step, b_step, out_step] = sweep;
-  for (; count > 0; --count, a.data += a_step, b.data += b_step, out.data += out_step) {
+  auto [a, b, out, m, columns, solve, unit, alpha, count] = sweep;
+  for (; count > 0; --count, a.data += a.step, b.data += b.step, out.data += out.step) {
     for_each_row_tile(m, /*upwards=*/!Solve, [&]<int Rows>(int64_t row) TSA_INLINE {
       RegisterTile<T, Rows, Width, Vectors> tile(columns - Width);
       tile.accumulate(a.from(row, 0), Solve ? out : b, row);
@@ -47,10 +47,8 @@ void run(const Sweep<T>& sweep) {
 
 template <class T>
 class Applier {
-  // The operands of one problem, and the distances to the next of its group.
   struct Operands {
     Matrix<T> a, b, out;
-    int64_t a_step, b_step, out_step;
   };
 
  public:
@@ -68,31 +66,28 @@ class Applier {
       return n_ == 1 ||
              (matrix.column_stride == 1 && std::abs(matrix.row_stride) * sizeof(T) <= 1024);
     };
-    const bool shares_a = layout_.lanes > 1 && first.a_step == 0;
-    const bool fills_vectors = !shares_a || n_ % kTileWidth<T> == 0;
-    if (m_ <= kMaxDirectRows && fills_vectors && is_near(first.b) && is_near(first.out)) {
-      apply_directly();
+    const bool shares_a = layout_.lanes > 1 && first.a.step == 0;
+    const bool is_staged = !is_near(first.b) || !is_near(first.out);
+    const bool folding_pays = shares_a && (is_staged || n_ % kTileWidth<T> != 0);
+    if (m_ <= kMaxDirectRows && !folding_pays && !(is_staged && m_ * n_ > kCachedElements)) {
+      apply_directly(is_staged);
     } else {
       apply_packed(shares_a ? layout_.lanes : 1);
     }
   }
 
  private:
-  static constexpr int64_t kMaxDirectRows = 160;
+  static constexpr int64_t kMaxDirectRows = 160, kCachedElements = 2048;
+
+  Matrix<T> oriented(Matrix<T> matrix) const {
+    return options_.upper ? matrix.upside_down(m_) : matrix;
+  }
 
   Operands operands(int64_t group, int64_t lane) const {
-    const Strided a = layout_.at(0, group, lane), b = layout_.at(1, group, lane),
-                  out = layout_.at(2, group, lane);
-    const auto rows = [&](const Strided& operand) {
-      const Matrix<T> matrix = matrix_of<T>(operand);
-      return options_.upper ? matrix.upside_down(m_) : matrix;
+    const auto operand = [&](int index) {
+      return oriented(matrix_of<T>(layout_.at(index, group, lane)));
     };
-    return {options_.upper ? rows(a).mirrored(m_) : rows(a),
-            rows(b),
-            rows(out),
-            a.lane_stride,
-            b.lane_stride,
-            out.lane_stride};
+    return {options_.upper ? operand(0).mirrored(m_) : operand(0), operand(1), operand(2)};
   }
 
   // How many tasks of this many columns make a thread worth waking.
@@ -101,29 +96,37 @@ class Applier {
     return 1 + kWorkPerThread / ((m_ + 8) * (m_ + 8) / 2 * at::divup(columns, kTileWidth<T>));
   }
 
-  void apply_directly() const {
+  // Staged matrices pass through a dense buffer, several at a time.
+  void apply_directly(bool is_staged) const {
     const Panels<T> panels{n_};
     const int64_t count = layout_.groups * layout_.lanes;
     // With one panel, a kernel loops over matrices itself. With more, they stay in cache for all.
-    const int64_t at_once = panels.count() == 1 ? count : 1 + 2048 / (m_ * n_);
-    const bool splits_columns = count < at::get_num_threads();
+    const int64_t at_once =
+        panels.count() == 1 && !is_staged ? count : 1 + kCachedElements / (m_ * n_);
+    const bool splits_columns = !is_staged && count < at::get_num_threads();
     const int64_t tasks = splits_columns ? panels.count() : count;
 
     at::parallel_for(
         0, tasks, grain(splits_columns ? kPanelColumns<T> * count : n_),
         [&](int64_t begin, int64_t end) {
+          Scratch<T> staging;
           for (int64_t item = splits_columns ? 0 : begin, last = splits_columns ? count : end;
                item < last;) {
             const int64_t lane = item % layout_.lanes;
             const int64_t taken = std::min({at_once, last - item, layout_.lanes - lane});
-            const Operands p = operands(item / layout_.lanes, lane);
+            const Operands given = operands(item / layout_.lanes, lane);
+            Operands p = given;
+            if (is_staged) {
+              p.b = p.out = oriented({staging.reserve(taken * m_ * n_), n_, 1, m_ * n_});
+              copy_matrix(given.b, p.b, m_, n_, taken);
+            }
             for (int64_t panel = splits_columns ? begin : 0;
                  panel < (splits_columns ? end : panels.count()); ++panel) {
               const int64_t start = panels.start(panel);
               run<T>({p.a, p.b.from(0, start), p.out.from(0, start), m_, panels.width(panel),
-                      options_.solve, options_.unit, alpha_, taken, p.a_step, p.b_step,
-                      p.out_step});
+                      options_.solve, options_.unit, alpha_, taken});
             }
+            if (is_staged) copy_matrix(p.out, given.out, m_, n_, taken);
             item += taken;
           }
         });
@@ -136,7 +139,9 @@ class Applier {
     // Too few columns for every thread leave the threads to share rows instead.
     const int64_t multiple = threads / std::gcd(threads, problems);
     const int64_t needed =
-        at::divup(columns, kPanelColumns<T> * (m_ <= kMaxDirectRows ? 2 : kBlockPanels));
+        at::divup(columns, kPanelColumns<T> * (m_ <= kMaxDirectRows
+                                                   ? std::clamp<int64_t>(128 / m_, 1, kBlockPanels)
+                                                   : kBlockPanels));
     const bool shares_rows = problems * std::max<int64_t>(vectors / 2, 1) < threads;
     const int64_t blocks =
         shares_rows ? needed : std::min(vectors, at::divup(needed, multiple) * multiple);
@@ -158,16 +163,18 @@ class Applier {
 
   // Copies the folded columns from `first` on to or from a panel.
   template <bool Pack>
-  void transfer(Matrix<T> outside, int64_t step, int64_t first, const Panel<T>& panel) const {
-    const int64_t run_length = n_ == 1 || step == n_ * outside.column_stride ? INT64_MAX : n_;
-    if (n_ == 1) outside.column_stride = step;
-    for (int64_t done = 0, count; done < panel.columns; done += count) {
-      const int64_t column = (first + done) % run_length;
-      count = std::min(panel.columns - done, run_length - column);
-      Matrix<T> part = outside.from(0, column);
-      part.data += (first + done) / run_length * step;
-      Pack ? copy_matrix(part, panel.out.from(0, done), m_, count)
-           : copy_matrix(panel.out.from(0, done), part, m_, count);
+  void transfer(Matrix<T> outside, int64_t first, const Panel<T>& panel) const {
+    const bool is_one_matrix = n_ == 1 || outside.step == n_ * outside.column_stride;
+    const int64_t n = is_one_matrix ? INT64_MAX : n_;
+    if (n_ == 1) outside.column_stride = outside.step;
+    for (int64_t done = 0; done < panel.columns;) {
+      const int64_t column = (first + done) % n, width = std::min(panel.columns - done, n - column);
+      const int64_t count = width == n ? (panel.columns - done) / n : 1;
+      Matrix<T> part = outside.item((first + done) / n).from(0, column),
+                inside = panel.out.from(0, done);
+      inside.step = width;
+      copy_matrix(Pack ? part : inside, Pack ? inside : part, m_, width, count);
+      done += count * width;
     }
   }
 
@@ -177,11 +184,9 @@ class Applier {
     T* const memory = packed.reserve(count * m_ * pitch);
     std::array<Panel<T>, kBlockPanels + 1> panels;
     for (int64_t i = 0; i < count; ++i) {
-      // The same direction as the operands' keeps the copies vectorised.
-      const Matrix<T> rows{memory + i * m_ * pitch, pitch, 1};
-      panels[i].out = options_.upper ? rows.upside_down(m_) : rows;
+      panels[i].out = oriented({memory + i * m_ * pitch, pitch, 1});
       panels[i].columns = cuts.width(i);
-      transfer</*Pack=*/true>(p.b, p.b_step, first + cuts.start(i), panels[i]);
+      transfer</*Pack=*/true>(p.b, first + cuts.start(i), panels[i]);
     }
     if (alpha_ != T(1))
       std::for_each(memory, memory + count * m_ * pitch, [&](T& x) { x *= alpha_; });
@@ -207,7 +212,7 @@ class Applier {
     }
 
     for (int64_t i = 0; i < count; ++i)
-      transfer</*Pack=*/false>(p.out, p.out_step, first + cuts.start(i), panels[i]);
+      transfer</*Pack=*/false>(p.out, first + cuts.start(i), panels[i]);
   }
 
   const BatchLayout& layout_;
