@@ -1,18 +1,68 @@
-// The banded family's argument checks. Each returns the op's output, allocated but not filled.
-// Operands are [m, *batch]; an output is dense, with its axes in the memory order of the last one.
+// The banded ops, up to the point where a back end takes over.
+//
+// Operands are [m, *batch], with any strides, all of one rank; their batch axes broadcast to those
+// of the output. `bands` has 2K + 1 of them, lowest first, with 1 <= K <= kMaxHalfBandwidth. Slots
+// outside the matrix may hold anything. A back end is not called for an empty output.
 #pragma once
 
 #include <ATen/core/Tensor.h>
+#include <torch/library.h>
 
 namespace tsa::banded {
 
-C10_EXPORT at::Tensor check_gpsv(const at::Tensor& ds, const at::Tensor& dl, const at::Tensor& d,
-                                 const at::Tensor& du, const at::Tensor& dw, const at::Tensor& b,
-                                 int64_t algo);
+struct Solve {
+  const char* op;
+  at::TensorList bands;
+  at::Tensor b, x;
+  bool transpose;
+  // If defined, the stored factor of `bands` (portable/banded_factor.h), to use instead of rotating
+  // them. Only refinement then reads the bands.
+  at::Tensor factor;
+  // If defined, [1, *batch] in the compute type: x is already right where this is 0.
+  at::Tensor doubt;
+};
 
-// The op gives out[j, i] = -u[i] * v[i + offsets[j]], and 0 where that lies outside the matrix.
-// These are the bands of -u v^T, which is the gradient of a solve with respect to its matrix.
-C10_EXPORT at::Tensor check_band_gradients(const at::Tensor& u, const at::Tensor& v,
-                                           at::IntArrayRef offsets);
+// Partitions of long systems, as in portable/banded_partition.h, with the partition as the first
+// batch axis. All are views into longer arrays. Those after b are in the compute type, except x.
+struct Partitions {
+  std::vector<at::Tensor> bands;  // L + 1 of [n, ...], and none of their slots is junk
+  at::Tensor b;                   // [n, ...]
+  int separator;                  // S
+
+  // What the first sweep writes.
+  at::Tensor reduced_rows;  // [2S, S, ...], by column and then row
+  at::Tensor reduced_b;     // [S, ...]
+  at::Tensor doubt;         // [1, ...]: 1 where refinement's first decision is doubtful, else 0
+
+  // What the second reads and writes.
+  at::Tensor separators;  // [2S, ...], left and then right
+  at::Tensor x;           // [n, ...], which ends with the right separator
+};
+
+struct Backend {
+  void (*solve)(const Solve&);
+  void (*factor)(at::TensorList bands, const at::Tensor& factor);
+  // `out` is [2K + 1, m, *batch] in the compute type: the bands of A^-T, and zeros outside it.
+  void (*invert)(const at::Tensor& factor, const at::Tensor& out);
+  void (*multiply)(at::TensorList bands, const at::Tensor& x, const at::Tensor& out,
+                   bool transpose);
+  // out[j, i] = -u[i] v[i + offsets[j]], and zeros outside the matrix: the gradient of a solve with
+  // respect to its matrix. Batch axes of size 1 in `out` are summed over; it is then in the
+  // compute type.
+  void (*gradients)(const at::Tensor& u, const at::Tensor& v, at::IntArrayRef offsets,
+                    const at::Tensor& out);
+
+  // About how many rows a partition should have, or 0 for none. Level 0 is the system itself; each
+  // further one is the reduced system of the level before.
+  int64_t (*partition_rows)(const at::Tensor& x, int level);
+  void (*reduce)(const Partitions&);
+  void (*expand)(const Partitions&);
+};
+
+// Registers the family's ops. Meta has no back end.
+C10_EXPORT void register_ops(torch::Library& library, const Backend* backend);
+
+// Solves by partitions if that pays, and returns whether it did.
+bool solve_in_partitions(const Backend& backend, const Solve& solve);
 
 }  // namespace tsa::banded

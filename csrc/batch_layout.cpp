@@ -53,14 +53,13 @@ BatchLayout::BatchLayout(Items items, c10::ArrayRef<const at::Tensor*> operands)
 }
 
 Strided BatchLayout::at(size_t index, int64_t group, int64_t lane) const {
-  Strided operand = operands_[index];
+  const Strided& operand = operands_[index];
   int64_t offset = lane * operand.lane_stride;
   for (const Axis& axis : group_axes_) {
     offset += group % axis.size * axis.strides[index];
     group /= axis.size;
   }
-  operand.data = static_cast<char*>(operand.data) + offset * c10::elementSize(operand.dtype);
-  return operand;
+  return operand.moved(offset);
 }
 
 }  // namespace tsa

@@ -16,6 +16,13 @@ struct Strided {
   void* data;
   at::ScalarType dtype;
   int64_t row_stride, column_stride, lane_stride;
+
+  Strided moved(int64_t elements) const {
+    Strided result = *this;
+    result.data =
+        static_cast<char*>(data) + elements * static_cast<int64_t>(c10::elementSize(dtype));
+    return result;
+  }
 };
 
 class BatchLayout {

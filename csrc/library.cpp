@@ -8,6 +8,7 @@ namespace tsa {
 namespace {
 
 bool needs_derivative(const c10::IValue& argument) {
+  if (argument.isTensorList()) return std::ranges::any_of(argument.toListRef(), needs_derivative);
   if (!argument.isTensor()) return false;
   const at::Tensor& tensor = argument.toTensor();
   return tensor.defined() && ((c10::GradMode::is_enabled() && tensor.requires_grad()) ||

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
 
 ROOT = Path(__file__).resolve().parents[1]
 
@@ -75,7 +76,7 @@ def message_of(exception, function, *args, **kwargs):
 def opcheck(op, args, kwargs=None):
     checks = ["test_schema", "test_faketensor", "test_aot_dispatch_dynamic"]
     # torch runs this one on its own devices only.
-    if args[0].device.type != "npu":
+    if tree_leaves(args)[0].device.type != "npu":
         checks.append("test_autograd_registration")
     torch.library.opcheck(op, args, kwargs, test_utils=checks)
 

@@ -4,8 +4,22 @@ Importing the package also registers its ops under `torch.ops.sparse_ascend`.
 """
 
 from . import _banded_rules, _sparse_rules, _triangular_rules  # noqa: F401
+from ._banded_functions import BandedFactor, banded_matvec, factor_banded, solve_banded
 from ._sparse_functions import sddmm, spmm, spmv
 from ._sparse_matrix import SparseMatrix
 from ._triangular_functions import triangular_solve, trmm
+from ._whittaker import whittaker
 
-__all__ = ["SparseMatrix", "sddmm", "spmm", "spmv", "triangular_solve", "trmm"]
+__all__ = [
+    "BandedFactor",
+    "SparseMatrix",
+    "banded_matvec",
+    "factor_banded",
+    "sddmm",
+    "solve_banded",
+    "spmm",
+    "spmv",
+    "triangular_solve",
+    "trmm",
+    "whittaker",
+]

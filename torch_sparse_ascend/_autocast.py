@@ -15,16 +15,27 @@ HALF_TYPES = (torch.float16, torch.bfloat16)
 _ELIGIBLE = (torch.float32, *HALF_TYPES)
 
 
+def _is_autocast(tensor: Tensor) -> bool:
+    device = tensor.device.type
+    return device != "meta" and tensor.dtype in _ELIGIBLE and torch.is_autocast_enabled(device)
+
+
 def product_dtype(tensor: Tensor) -> torch.dtype:
     """The dtype in which a product would take this operand, in the current region."""
-    device = tensor.device.type
-    follows = device != "meta" and tensor.dtype in _ELIGIBLE and torch.is_autocast_enabled(device)
-    return torch.get_autocast_dtype(device) if follows else tensor.dtype
+    return torch.get_autocast_dtype(tensor.device.type) if _is_autocast(tensor) else tensor.dtype
+
+
+def solve_dtype(tensor: Tensor) -> torch.dtype:
+    return torch.float32 if _is_autocast(tensor) else tensor.dtype
 
 
 def cast(argument: Any, dtype: torch.dtype) -> Any:
-    is_eligible = isinstance(argument, Tensor) and argument.dtype in _ELIGIBLE
-    return argument.to(dtype) if is_eligible else argument
+    if isinstance(argument, list):
+        return [cast(item, dtype) for item in argument]
+    is_cast = (
+        isinstance(argument, Tensor) and argument.dtype != dtype and argument.dtype in _ELIGIBLE
+    )
+    return argument.to(dtype) if is_cast else argument
 
 
 def register_autocast(op: OpOverload, rule: Callable[..., Any]) -> None:
@@ -32,7 +43,8 @@ def register_autocast(op: OpOverload, rule: Callable[..., Any]) -> None:
 
     def call(key: DispatchKey, /, *args: Any, **kwargs: Any) -> Any:
         with torch._C._ExcludeDispatchKeyGuard(DispatchKeySet(key)):
-            return rule(op, torch.get_autocast_dtype(args[0].device.type), *args, **kwargs)
+            first = args[0][0] if isinstance(args[0], list) else args[0]
+            return rule(op, torch.get_autocast_dtype(first.device.type), *args, **kwargs)
 
     for name in ("AutocastCPU", "AutocastPrivateUse1"):
         library.impl(op, partial(call, getattr(DispatchKey, name)), name)

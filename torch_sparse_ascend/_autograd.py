@@ -26,7 +26,8 @@ class Derivatives(Protocol):
     """The derivatives of one call. They use dispatcher calls only, so they have derivatives too.
 
     The constructor takes the op's arguments, without those left at their defaults, and keeps
-    whatever is not a tensor. `needed` and `tangents` have one entry per positional argument.
+    whatever is not a tensor. `needed` and `tangents` have one entry per positional argument, and so do the
+    `args` of `save`; in all three, a leading list is spread out.
     """
 
     def __init__(self, *args: Any, **kwargs: Any) -> None: ...
@@ -51,8 +52,8 @@ def bilinear_tangent(
 
 
 def register_derivatives(op: OpOverload, formulas: type[Derivatives]) -> None:
-    def forward(ctx: Any, call: tuple[Any, ...], *args: Any) -> Tensor:
-        keyset, kwargs, outer_modes = call
+    def forward(ctx: Any, call: tuple[Any, ...], *spread: Any) -> Tensor:
+        keyset, args, kwargs, outer_modes = call
         keyset &= torch._C._after_autograd_keyset
         with torch._C._AutoDispatchBelowAutograd():
             if outer_modes is None:
@@ -62,7 +63,7 @@ def register_derivatives(op: OpOverload, formulas: type[Derivatives]) -> None:
                 with torch.set_grad_enabled(outer_modes[0]), _set_fwd_grad_enabled(outer_modes[1]):
                     output = op.redispatch(keyset, *args, **kwargs)
         ctx.formulas = formulas(*args, **kwargs)
-        saved = ctx.formulas.save(args, output)
+        saved = ctx.formulas.save(spread, output)
         ctx.save_for_backward(*saved)
         if outer_modes is not None or forward_ad._current_level >= 0:
             ctx.save_for_forward(*saved)
@@ -96,11 +97,13 @@ def register_derivatives(op: OpOverload, formulas: type[Derivatives]) -> None:
     )
 
     def record(keyset: torch.DispatchKeySet, *args: Any, **kwargs: Any) -> Any:
+        # Autograd does not look inside a list.
+        spread = (*args[0], *args[1:]) if isinstance(args[0], list) else args
         if not torch._C._are_functorch_transforms_active():
-            return node.apply((keyset, kwargs, None), *args)
+            return node.apply((keyset, args, kwargs, None), *spread)
         outer_modes = torch.is_grad_enabled(), torch._C._is_fwd_grad_enabled()
         with enable_single_level_autograd_function():
-            return node.apply((keyset, kwargs, outer_modes), *args)
+            return node.apply((keyset, args, kwargs, outer_modes), *spread)
 
     twin = getattr(ops, f"_differentiate_{name}").default
     library.impl(twin, record, "Autograd", with_keyset=True)

@@ -1,92 +1,148 @@
-"""Derivative, vmap and autocast rules of the banded ops. Operands are [m, *batch]."""
+"""Derivative, vmap and autocast rules of banded solves and products. Operands are [m, *batch].
 
-from collections.abc import Iterable, Sequence
+    y = A x    dy = A dx + dA x           grad x = A^H g     grad A = g x^H
+    A x = b    dx = A^-1 (db - dA x)      grad b = A^-H g    grad A = -(grad b) x^H
+
+A rule sees a list of bands spread out, as the leading arguments.
+"""
+
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch._ops import OpOverload
+from torch.utils._pytree import tree_map
 
-from ._autocast import promote_halves, register_autocast
-from ._autograd import MaybeTensors, bilinear_tangent, register_derivatives
+from ._autocast import follow_region, promote_halves, register_autocast
+from ._autograd import MaybeTensors, add_all, bilinear_tangent, register_derivatives
 from ._native import library, ops
 
-_gpsv = ops.gpsv_interleaved_batch.default
+_gpsv, _gtsv = ops.gpsv_interleaved_batch.default, ops.gtsv_interleaved_batch.default
+_solve, _matvec = ops._banded_solve.default, ops._banded_matvec.default
 _band_gradients = ops._band_gradients.default
 
-_OFFSETS = (-2, -1, 0, 1, 2)
+
+def _negated_outer_product(
+    u: Tensor, v: Tensor, bands: Sequence[Tensor], needed: Sequence[bool]
+) -> list[Tensor | None]:
+    """The bands of -u v^T. Each is summed over the axes along which its own band is shared."""
+    groups: dict[tuple[int, ...], list[int]] = {}
+    batch_axes = [axis for axis in range(1, u.dim()) if u.shape[axis] != 1]
+    for index, band in enumerate(bands):
+        if needed[index]:
+            shared = () if band.shape == u.shape else [a for a in batch_axes if band.shape[a] == 1]
+            groups.setdefault(tuple(shared), []).append(index)
+
+    grads: list[Tensor | None] = [None] * len(bands)
+    for axes, indices in groups.items():
+        offsets = [index - len(bands) // 2 for index in indices]
+        for index, grad in zip(indices, _band_gradients(u, v, offsets, axes).unbind(), strict=True):
+            grads[index] = grad
+    return grads
 
 
-def _subtract_product(
-    start: Tensor | None, bands: Iterable[tuple[int, Tensor | None]], x: Tensor, transpose: bool
-) -> Tensor:
-    """`start - A @ x` from (offset, band) pairs, without reading the slots outside the matrix."""
-    m = x.shape[0]
-    wide = x.to(torch.promote_types(x.dtype, torch.float32))
-    total = torch.zeros_like(wide) if start is None else start
-    for offset, band in bands:
-        if band is None or abs(offset) >= m:
-            continue
-        row, column, length = max(-offset, 0), max(offset, 0), m - abs(offset)
-        source, target = (row, column) if transpose else (column, row)
-        term = band.narrow(0, row, length) * wide.narrow(0, source, length)
-        padding = [0, 0] * (x.dim() - 1) + [target, abs(offset) - target]
-        total = total - torch.constant_pad_nd(term, padding)
-    return total.to(x.dtype)
+def _multiply(bands: dict[int, Tensor | None], x: Tensor, transpose: bool) -> Tensor:
+    """The product with a matrix given by offset, whose other bands are zero."""
+    k = max(1, *map(abs, bands))
+    zero = x.new_zeros(()).expand(x.shape[0], *(1,) * (x.dim() - 1))
+    every = (bands.get(offset) for offset in range(-k, k + 1))
+    product: Tensor = _matvec(
+        [zero if band is None else band for band in every], x, transpose=transpose
+    )
+    return product
+
+
+def _tangent_products(tangents: MaybeTensors, x: Tensor, transpose: bool) -> list[Tensor]:
+    if all(tangent is None for tangent in tangents):
+        return []
+    return [_multiply(dict(enumerate(tangents, -(len(tangents) // 2))), x, transpose)]
 
 
 class _SolveDerivatives:
-    """From A x = b follows dx = A^-1 (db - dA x), so grad b = A^-H g and grad A = -(grad b) x^H."""
+    def __init__(self, bands: Any, *others: Any, transpose: bool = False) -> None:
+        self.transpose = transpose
+        if isinstance(bands, Tensor):
+            self.count, self.factor = 3 if len(others) == 3 else 5, None
+        else:
+            self.count, self.factor = len(bands), (*others, None)[1]
 
-    def __init__(self, *args: Any, transpose: bool = False) -> None:
+    def save(self, args: Sequence[Any], output: Tensor) -> MaybeTensors:
+        factor, self.factor = self.factor, None
+        return (*args[: self.count], factor, output)
+
+    def backward(self, saved: Any, grad: Tensor, needed: Sequence[bool]) -> MaybeTensors:
+        *bands, factor, x = saved
+        if x.is_complex():
+            # Cheaper than conjugating the bands.
+            grad_b = _solve(
+                bands, grad.conj(), factor, transpose=not self.transpose
+            ).conj_physical()
+            x = x.conj()
+        else:
+            grad_b = _solve(bands, grad, factor, transpose=not self.transpose)
+        u, v = (x, grad_b) if self.transpose else (grad_b, x)
+        return (*_negated_outer_product(u, v, bands, needed), grad_b)
+
+    def jvp(self, saved: Any, tangents: MaybeTensors) -> Tensor:
+        (*bands, factor, x), db = saved, tangents[self.count]
+        terms = [-term for term in _tangent_products(tangents[: self.count], x, self.transpose)]
+        rhs = add_all(terms if db is None else [*terms, db])
+        tangent: Tensor = _solve(bands, rhs, factor, transpose=self.transpose)
+        return tangent
+
+
+class _ProductDerivatives:
+    def __init__(self, bands: Sequence[Tensor], x: Tensor, *, transpose: bool = False) -> None:
         self.transpose = transpose
 
     def save(self, args: Sequence[Any], output: Tensor) -> MaybeTensors:
-        return (*args[:5], output)
+        self.shape = output.shape
+        return args
 
     def backward(self, saved: Any, grad: Tensor, needed: Sequence[bool]) -> MaybeTensors:
         *bands, x = saved
-        if x.is_complex():
-            # Cheaper than conjugating five bands.
-            grad_b = _gpsv(*bands, grad.conj(), transpose=not self.transpose).conj_physical()
-            x = x.conj()
-        else:
-            grad_b = _gpsv(*bands, grad, transpose=not self.transpose)
-        offsets = [offset for offset, wanted in zip(_OFFSETS, needed, strict=False) if wanted]
-        u, v = (x, grad_b) if self.transpose else (grad_b, x)
-        grads = iter(_band_gradients(u, v, offsets).unbind() if offsets else ())
-        return (*[next(grads) if wanted else None for wanted in needed[:5]], grad_b)
+        grads: list[Tensor | None] = [None] * len(saved)
+        if any(needed[:-1]):
+            minus_x = (-x).conj().expand(grad.shape)
+            u, v = (minus_x, grad) if self.transpose else (grad, minus_x)
+            grads[:-1] = _negated_outer_product(u, v, bands, needed)
+        if needed[-1]:
+            grads[-1] = _matvec([band.conj() for band in bands], grad, transpose=not self.transpose)
+        return grads
 
     def jvp(self, saved: Any, tangents: MaybeTensors) -> Tensor:
         *bands, x = saved
-        change = zip(_OFFSETS, tangents, strict=False)
-        rhs = _subtract_product(tangents[5], change, x, self.transpose)
-        tangent: Tensor = _gpsv(*bands, rhs, transpose=self.transpose)
-        return tangent
+        terms = _tangent_products(tangents[:-1], x, self.transpose)
+        if tangents[-1] is not None:
+            terms.append(_matvec(bands, tangents[-1], transpose=self.transpose))
+        return add_all(terms).expand(self.shape).contiguous()
 
 
 class _BandGradientDerivatives:
     """The op is bilinear in u and v."""
 
-    def __init__(self, u: Tensor, v: Tensor, offsets: list[int]) -> None:
-        self.offsets = offsets
+    def __init__(self, u: Tensor, v: Tensor, offsets: list[int], summed_axes: list[int]) -> None:
+        self.offsets, self.summed_axes = offsets, summed_axes
 
     def save(self, args: Sequence[Any], output: Tensor) -> MaybeTensors:
         return args[:2]
 
     def backward(self, saved: Any, grad: Tensor, needed: Sequence[bool]) -> MaybeTensors:
         u, v = torch.broadcast_tensors(*saved)
-        bands = list(zip(self.offsets, grad.unbind(), strict=True))
+        bands: dict[int, Tensor | None] = dict(zip(self.offsets, grad.unbind(), strict=True))
         return (
-            _subtract_product(None, bands, v.conj(), transpose=False) if needed[0] else None,
-            _subtract_product(None, bands, u.conj(), transpose=True) if needed[1] else None,
+            -_multiply(bands, v.conj(), transpose=False) if needed[0] else None,
+            -_multiply(bands, u.conj(), transpose=True) if needed[1] else None,
         )
 
     def jvp(self, saved: Any, tangents: MaybeTensors) -> Tensor:
-        return bilinear_tangent(partial(_band_gradients, offsets=self.offsets), saved, tangents)
+        op = partial(_band_gradients, offsets=self.offsets, summed_axes=self.summed_axes)
+        return bilinear_tangent(op, saved, tangents)
 
 
-def _register_vmap(op: torch._ops.OpOverload) -> None:
+def register_vmap(op: OpOverload) -> None:
     """The mapped axis becomes one more batch axis, along which unmapped operands broadcast."""
 
     def move(argument: Any, axis: int | None) -> Any:
@@ -97,14 +153,17 @@ def _register_vmap(op: torch._ops.OpOverload) -> None:
         return argument.unsqueeze(-1) if axis is None else argument.movedim(axis, -1)
 
     def rule(info: Any, axes: Sequence[Any], *args: Any, **kwargs: Any) -> tuple[Tensor, int]:
-        output = op(*map(move, args, axes), **kwargs)
+        output = op(*tree_map(move, args, tuple(axes)), **kwargs)
         return output, output.dim() - 1
 
     torch.library.register_vmap(op, rule, lib=library)
 
 
-register_derivatives(_gpsv, _SolveDerivatives)
+for _op in (_gpsv, _gtsv, _solve):
+    register_derivatives(_op, _SolveDerivatives)
+    register_autocast(_op, promote_halves)
+register_derivatives(_matvec, _ProductDerivatives)
+register_autocast(_matvec, follow_region)
 register_derivatives(_band_gradients, _BandGradientDerivatives)
-_register_vmap(_gpsv)
-_register_vmap(_band_gradients)
-register_autocast(_gpsv, promote_halves)
+for _op in (_gpsv, _gtsv, _solve, _matvec, _band_gradients, ops._banded_factor.default):
+    register_vmap(_op)

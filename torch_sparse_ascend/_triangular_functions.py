@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch._ops import OpOverload
 
-from ._autocast import HALF_TYPES, product_dtype
+from ._autocast import HALF_TYPES, product_dtype, solve_dtype
 from ._native import ops
 from ._scalars import Scalar, checked_scalar, is_number
 
@@ -63,9 +63,9 @@ def _scaled(op: OpOverload, a: Tensor, b: Tensor, alpha: Scalar, **options: Any)
     if is_number(alpha, 1):
         return run(a, b)
     alpha = checked_scalar("trmm" if op is _trmm else "triangular_solve", "alpha", alpha, b.dtype)
-    dtype = product_dtype(b)
-    is_promoted = op is _solve and torch.is_autocast_enabled(b.device.type)
-    if dtype not in HALF_TYPES or dtype != product_dtype(a) or is_promoted:
+    dtype_of = product_dtype if op is _trmm else solve_dtype
+    dtype = dtype_of(b)
+    if dtype not in HALF_TYPES or dtype != dtype_of(a):
         return run(a, b) * alpha
     # Half types round once, after the scaling.
     with torch.autocast(b.device.type, enabled=False):

@@ -1,6 +1,7 @@
 #include "csrc/banded.h"
 
-#include <torch/library.h>
+#include <ATen/ExpandUtils.h>
+#include <ATen/Parallel.h>
 
 #include "csrc/cpu/banded_kernels.h"
 #include "csrc/cpu/memory.h"
@@ -8,32 +9,97 @@
 namespace tsa::cpu {
 namespace {
 
-at::Tensor gpsv(const at::Tensor& ds, const at::Tensor& dl, const at::Tensor& d,
-                const at::Tensor& du, const at::Tensor& dw, const at::Tensor& b, int64_t algo,
-                bool transpose) {
-  at::Tensor x = banded::check_gpsv(ds, dl, d, du, dw, b, algo);
-  if (x.numel() == 0) return x;
-  map_huge_pages(x.data_ptr(), x.nbytes());
-  const BatchLayout layout(BatchLayout::Items::kSystems, {&ds, &dl, &d, &du, &dw, &b, &x});
-  with_active_isa([&]<Isa isa>() { solve_pentadiagonal<isa>(layout, transpose); });
-  return x;
+using at::Tensor;
+
+// Undefined tensors are left out.
+BatchLayout layout_of(at::TensorList bands, std::initializer_list<const Tensor*> others) {
+  c10::SmallVector<const Tensor*, 8> operands;
+  for (const Tensor& band : bands) operands.push_back(&band);
+  std::ranges::copy_if(others, std::back_inserter(operands), &Tensor::defined);
+  return BatchLayout(BatchLayout::Items::kSystems, operands);
 }
 
-at::Tensor gradients(const at::Tensor& u, const at::Tensor& v, at::IntArrayRef offsets) {
-  at::Tensor bands = banded::check_band_gradients(u, v, offsets);
-  if (bands.numel() == 0) return bands;
-  map_huge_pages(bands.data_ptr(), bands.nbytes());
-  const at::Tensor first_band = bands.select(0, 0);
-  const BatchLayout layout(BatchLayout::Items::kSystems, {&u, &v, &first_band});
-  with_active_isa([&]<Isa isa>() { band_gradients<isa>(layout, offsets, bands.stride(0)); });
-  return bands;
+void prepare(const Tensor& output) { map_huge_pages(output.data_ptr(), output.nbytes()); }
+
+void solve(const banded::Solve& solve) {
+  if (solve.doubt.defined() && !solve.doubt.any().item<bool>()) return;
+  prepare(solve.x);
+  const Tensor factor = solve.factor.defined() ? solve.factor[0] : Tensor();
+  const BatchLayout layout = layout_of(solve.bands, {&solve.b, &factor, &solve.x});
+  const int64_t plane_stride = factor.defined() ? solve.factor.stride(0) : 0;
+  with_active_isa([&]<Isa isa>() {
+    banded_solve<isa>(layout, solve.bands.size() / 2, solve.transpose, plane_stride);
+  });
+}
+
+void factor(at::TensorList bands, const Tensor& out) {
+  prepare(out);
+  const Tensor plane = out[0];
+  with_active_isa([&]<Isa isa>() {
+    banded_factor<isa>(layout_of(bands, {&plane}), bands.size() / 2, out.stride(0));
+  });
+}
+
+void invert(const Tensor& factor, const Tensor& out) {
+  prepare(out);
+  const Tensor from = factor[0], to = out[0];
+  with_active_isa([&]<Isa isa>() {
+    banded_invert<isa>(layout_of({}, {&from, &to}), out.size(0) / 2, factor.stride(0),
+                       out.stride(0));
+  });
+}
+
+void multiply(at::TensorList bands, const Tensor& x, const Tensor& out, bool transpose) {
+  prepare(out);
+  with_active_isa([&]<Isa isa>() {
+    banded_multiply<isa>(layout_of(bands, {&x, &out}), bands.size() / 2, transpose);
+  });
+}
+
+void gradients(const Tensor& u, const Tensor& v, at::IntArrayRef offsets, const Tensor& out) {
+  prepare(out);
+  const Tensor plane = out[0];
+  const at::DimVector shape = at::infer_size_dimvector(u.sizes(), v.sizes());
+  const bool sums = plane.sizes() != at::IntArrayRef(shape);
+  if (sums) out.zero_();
+  const Tensor full = sums ? v.expand(shape) : plane;
+  with_active_isa([&]<Isa isa>() {
+    band_gradients<isa>(layout_of({}, {&u, &v, &plane, &full}), offsets, out.stride(0), sums);
+  });
+}
+
+int64_t partition_rows(const Tensor& x, int level) {
+  // Partitions cost about four times the arithmetic, and their glue as much as a thousand rows.
+  constexpr int64_t kLanesPerThread = 32, kMinRows = 2048, kMaxPartitionRows = 1000;
+  const int64_t m = x.size(0), systems = x.numel() / m;
+  if (m < (level == 0 ? kMinRows : kMinRows / 2) || systems > 4 + at::get_num_threads()) return 0;
+  const int64_t partitions =
+      std::max<int64_t>(kLanesPerThread * at::get_num_threads() / systems, 16);
+  return std::min(m / (partitions + 1), kMaxPartitionRows);
+}
+
+void reduce(const banded::Partitions& parts) {
+  const Tensor plane = parts.reduced_rows[0];
+  const BatchLayout layout =
+      layout_of(parts.bands, {&parts.b, &plane, &parts.reduced_b, &parts.doubt});
+  with_active_isa([&]<Isa isa>() {
+    partitions_reduce<isa>(layout, parts.b.size(0), parts.bands.size() - 1, parts.separator,
+                           parts.reduced_rows.stride(0));
+  });
+}
+
+void expand(const banded::Partitions& parts) {
+  const BatchLayout layout = layout_of(parts.bands, {&parts.b, &parts.separators, &parts.x});
+  with_active_isa(
+      [&]<Isa isa>() { partitions_expand<isa>(layout, parts.bands.size() - 1, parts.separator); });
 }
 
 }  // namespace
 
 TORCH_LIBRARY_IMPL(sparse_ascend, CPU, library) {
-  library.impl("gpsv_interleaved_batch", gpsv);
-  library.impl("_band_gradients", gradients);
+  static constexpr banded::Backend backend{solve,     factor,         invert, multiply,
+                                           gradients, partition_rows, reduce, expand};
+  banded::register_ops(library, &backend);
 }
 
 }  // namespace tsa::cpu

@@ -1,3 +1,7 @@
+// The CPU's banded kernels. csrc/banded.h says what they compute.
+//
+// A tensor with an axis before its rows enters a layout as its first plane, and the `plane_stride`
+// in elements leads to the others.
 #pragma once
 
 #include "csrc/batch_layout.h"
@@ -5,12 +9,35 @@
 
 namespace tsa::cpu {
 
-// Operands: the five bands, lowest first, then b and x.
+// Operands: 2k + 1 bands, b, the factor if its plane stride is not 0, and x.
 template <Isa>
-void solve_pentadiagonal(const BatchLayout& layout, bool transpose);
+void banded_solve(const BatchLayout& layout, int k, bool transpose, int64_t plane_stride);
 
-// Operands: u, v and the first band of the output, whose others follow `band_stride` apart.
+// Operands: 2k + 1 bands and the factor.
 template <Isa>
-void band_gradients(const BatchLayout& layout, c10::IntArrayRef offsets, int64_t band_stride);
+void banded_factor(const BatchLayout& layout, int k, int64_t plane_stride);
+
+// Operands: the factor and the output.
+template <Isa>
+void banded_invert(const BatchLayout& layout, int k, int64_t factor_plane_stride,
+                   int64_t plane_stride);
+
+// Operands: 2k + 1 bands, x and the output.
+template <Isa>
+void banded_multiply(const BatchLayout& layout, int k, bool transpose);
+
+// Operands: u, v, the output, and then any tensor of their full shape.
+template <Isa>
+void band_gradients(const BatchLayout& layout, c10::IntArrayRef offsets, int64_t plane_stride,
+                    bool sums);
+
+// Operands: `lower` + 1 bands, b, the reduced rows, the reduced b and the doubt.
+template <Isa>
+void partitions_reduce(const BatchLayout& layout, int64_t rows, int lower, int separator,
+                       int64_t plane_stride);
+
+// Operands: `lower` + 1 bands, b, the separators and x.
+template <Isa>
+void partitions_expand(const BatchLayout& layout, int lower, int separator);
 
 }  // namespace tsa::cpu

@@ -28,7 +28,7 @@ template <class T>
 class Scratch {
  public:
   T* reserve(int64_t count) {
-    if (count > capacity_) buffer_ = Buffer<T>(capacity_ = count + count / 4);
+    if (count > capacity_) buffer_ = Buffer<T>(capacity_ = std::max(count, capacity_ * 3 / 2));
     return buffer_.get();
   }
 

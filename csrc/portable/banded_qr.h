@@ -28,6 +28,7 @@
 //   keep(d, mask, number)               d = mask ? d : number
 #pragma once
 
+#include "csrc/portable/banded_factor.h"
 #include "csrc/portable/portable.h"
 
 namespace tsa::banded {
@@ -51,28 +52,41 @@ struct Range<double> {
   static constexpr double kRoundoff = 0x1p-53;
 };
 
-// What a solve keeps per step for its way up: y, then a row of U, or else the cosines, the sines
-// and the row scale.
-template <int K, bool Transpose>
-constexpr int kFactorWords = Transpose ? 2 * K + 2 : 2 * K + 1;
+// How many bands a matrix has below its diagonal and above it. Most have K of each.
+template <int Lower, int Upper = Lower>
+struct FixedWidth {
+  static constexpr bool kIsFixed = true;
+  static constexpr int lower = Lower, upper = Upper, kMaxLower = Lower, kMaxSpan = Lower + Upper;
+};
 
-template <int K, class Lanes>
+struct AnyWidth {
+  static constexpr bool kIsFixed = false;
+  static constexpr int kMaxLower = kMaxHalfBandwidth, kMaxSpan = 2 * kMaxHalfBandwidth;
+  int lower, upper;
+};
+
+template <class Width, class Lanes>
 struct GivensQr {
   using Value = typename Lanes::Value;
   using Real = typename Lanes::Real;
   using Limits = Range<typename Lanes::Number>;
 
-  static constexpr int kBands = 2 * K + 1;
+  static constexpr int kMaxLower = Width::kMaxLower, kMaxSpan = Width::kMaxSpan;
 
-  // The K rows that are partly rotated, from the pivot column on. Row i has K + 1 + i entries.
+  Width width;
+
+  // A row of A has span() + 1 entries, and a row of U has span() after its 1.
+  TSA_KERNEL_FN int span() const { return width.lower + width.upper; }
+
+  // The rows that are partly rotated, from the pivot column on. Row i has width.upper + 1 + i.
   struct Window {
-    Value rows[K][2 * K];
+    Value rows[kMaxLower][kMaxSpan];
   };
 
   // The transformation of one step.
   struct Step {
     Real scale, size;  // of the row that comes in: its factor, and its largest entry before that
-    Value cos[K], sin[K];
+    Value cos[kMaxLower], sin[kMaxLower];
     Real inverse_pivot;
   };
 
@@ -82,28 +96,28 @@ struct GivensQr {
     typename Lanes::Mask is_regular;
   };
 
-  // The part of a sweep's vector that later steps still need.
+  // The part of a sweep's vector that later steps still need. It starts as zeros. Rotations use
+  // width.lower entries, and substitutions span().
   struct Carry {
-    Value entries[2 * K];
+    Value entries[kMaxSpan];
   };
 
-  static TSA_KERNEL_FN void start(Lanes& lanes, Window& window) {
-    for (int i = 0; i < K; ++i) {
-      for (int j = 0; j <= K + i; ++j) lanes.fill(window.rows[i][j], i == j ? 1 : 0);
+  TSA_KERNEL_FN void start(Lanes& lanes, Window& window) const {
+    for (int i = 0; i < width.lower; ++i) {
+      for (int j = 0; j <= width.upper + i; ++j) lanes.fill(window.rows[i][j], i == j ? 1 : 0);
     }
   }
 
-  static TSA_KERNEL_FN void start(Lanes& lanes, Carry& carry) {
-    for (int j = 0; j < 2 * K; ++j) lanes.fill(carry.entries[j], 0);
+  static TSA_KERNEL_FN void start(Lanes& lanes, Carry& carry, int entries) {
+    for (int j = 0; j < entries; ++j) lanes.fill(carry.entries[j], 0);
   }
 
   // Finds the step that takes in `row`. This is the half with the long latency, so a back end may
   // run it ahead of apply_to_matrix, on other systems.
-  static TSA_KERNEL_FN void find_step(Lanes& lanes, Step& step, const Window& window,
-                                      const Value* row, const Real& least_size, Scratch& scratch) {
+  TSA_KERNEL_FN void find_step(Lanes& lanes, Step& step, const Window& window, const Value* row,
+                               const Real& least_size, Scratch& scratch) const {
     // Without row scaling, a rotation buries an ordinary row under a penalty row.
-    TSA_UNROLL
-    for (int j = 0; j < kBands; ++j) {
+    for (int j = 0; j <= span(); ++j) {
       lanes.magnitude(scratch.norm, row[j]);
       lanes.max(step.size, j == 0 ? least_size : step.size, scratch.norm);
     }
@@ -112,9 +126,8 @@ struct GivensQr {
     // Rotation i folds the first entry of row i + 1 into the pivot.
     lanes.mul_number(scratch.lead, window.rows[0][0], Limits::kBoost);
     lanes.square(scratch.norm, scratch.lead);
-    TSA_UNROLL
-    for (int i = 0; i < K; ++i) {
-      const bool is_last = i + 1 == K;
+    for (int i = 0; i < width.lower; ++i) {
+      const bool is_last = i + 1 == width.lower;
       if (is_last) lanes.mul(scratch.below, row[0], step.scale);
       lanes.mul_number(scratch.below, is_last ? scratch.below : window.rows[i + 1][0],
                        Limits::kBoost);
@@ -136,11 +149,10 @@ struct GivensQr {
   }
 
   // Takes in `row` and gives out a row of U. The rest of the window moves up and to the left.
-  static TSA_KERNEL_FN void apply_to_matrix(Lanes& lanes, Window& window, const Step& step,
-                                            const Value* row, Value* upper, Scratch& scratch) {
-    TSA_UNROLL
-    for (int i = 0; i < K; ++i) {
-      const bool is_last = i + 1 == K;
+  TSA_KERNEL_FN void apply_to_matrix(Lanes& lanes, Window& window, const Step& step,
+                                     const Value* row, Value* upper, Scratch& scratch) const {
+    for (int i = 0; i < width.lower; ++i) {
+      const bool is_last = i + 1 == width.lower;
       // The last rotation also divides the row that it gives out by the pivot.
       if (is_last) {
         lanes.mul(scratch.cos, step.cos[i], step.inverse_pivot);
@@ -148,11 +160,10 @@ struct GivensQr {
       }
       const Value& top_cos = is_last ? scratch.cos : step.cos[i];
       const Value& top_sin = is_last ? scratch.sin : step.sin[i];
-      TSA_UNROLL
-      for (int j = 0; j <= K + i; ++j) {
+      for (int j = 0; j <= width.upper + i; ++j) {
         if (is_last) lanes.mul(scratch.below, row[j + 1], step.scale);
         const Value& low = is_last ? scratch.below : window.rows[i + 1][j + 1];
-        if (j < K + i) {
+        if (j < width.upper + i) {
           const Value& top = i == 0 ? window.rows[0][j + 1] : upper[j];
           lanes.cross(window.rows[i][j], step.cos[i], low, step.sin[i], top);
           lanes.dot(upper[j], lanes.conj(top_cos), top, lanes.conj(top_sin), low);
@@ -165,53 +176,69 @@ struct GivensQr {
   }
 
   // Takes b[t] and gives y[t - K] of y = P^-1 Q' D b.
-  static TSA_KERNEL_FN void rotate_rhs(Lanes& lanes, Carry& carry, const Step& step, const Value& b,
-                                       Value& y, Scratch& scratch) {
+  TSA_KERNEL_FN void rotate_rhs(Lanes& lanes, Carry& carry, const Step& step, const Value& b,
+                                Value& y, Scratch& scratch) const {
     lanes.mul(scratch.below, b, step.scale);
-    TSA_UNROLL
-    for (int i = 0; i < K; ++i) {
-      const Value& low = i + 1 < K ? carry.entries[i + 1] : scratch.below;
+    for (int i = 0; i < width.lower; ++i) {
+      const Value& low = i + 1 < width.lower ? carry.entries[i + 1] : scratch.below;
       const Value& top = i == 0 ? carry.entries[0] : i % 2 ? y : scratch.lead;
       Value& new_top = i % 2 ? scratch.lead : y;
       lanes.dot(new_top, lanes.conj(step.cos[i]), top, lanes.conj(step.sin[i]), low);
       lanes.cross(carry.entries[i], step.cos[i], low, step.sin[i], top);
     }
-    lanes.mul(y, K % 2 ? y : scratch.lead, step.inverse_pivot);
+    lanes.mul(y, width.lower % 2 ? y : scratch.lead, step.inverse_pivot);
   }
 
   // Turns y[i] into x[i], in place. The carry holds x[i + 1] onwards.
-  static TSA_KERNEL_FN void back_substitute(Lanes& lanes, Carry& carry, const Value* upper,
-                                            Value& x) {
-    TSA_UNROLL
-    for (int j = 2 * K - 1; j >= 0; --j) {
+  TSA_KERNEL_FN void back_substitute(Lanes& lanes, Carry& carry, const Value* upper,
+                                     Value& x) const {
+    for (int j = span() - 1; j >= 0; --j) {
       lanes.sub_product(x, upper[j], carry.entries[j]);
       lanes.copy(carry.entries[j], j > 0 ? carry.entries[j - 1] : x);
     }
   }
 
   // Takes b[t - K] and gives y[t - K] of y = P^-1 U^-T b. The carry holds what earlier rows add.
-  static TSA_KERNEL_FN void forward_substitute(Lanes& lanes, Carry& carry, const Step& step,
-                                               const Value* upper, const Value& b, Value& y) {
+  TSA_KERNEL_FN void forward_substitute(Lanes& lanes, Carry& carry, const Step& step,
+                                        const Value* upper, const Value& b, Value& y) const {
     lanes.sub(y, b, carry.entries[0]);
-    TSA_UNROLL
-    for (int j = 0; j + 1 < 2 * K; ++j) {
+    for (int j = 0; j + 1 < span(); ++j) {
       lanes.copy(carry.entries[j], carry.entries[j + 1]);
       lanes.add_product(carry.entries[j], upper[j], y);
     }
-    lanes.mul(carry.entries[2 * K - 1], upper[2 * K - 1], y);
+    lanes.mul(carry.entries[span() - 1], upper[span() - 1], y);
     lanes.mul(y, y, step.inverse_pivot);
   }
 
   // Takes y[t - K], which it overwrites, and gives x[t] of x = D Q'^T y.
-  static TSA_KERNEL_FN void unrotate(Lanes& lanes, Carry& carry, const Value* cos, const Value* sin,
-                                     const Real& scale, Value& y, Value& x) {
-    TSA_UNROLL
-    for (int i = K - 1; i >= 0; --i) {
+  TSA_KERNEL_FN void unrotate(Lanes& lanes, Carry& carry, const Value* cos, const Value* sin,
+                              const Real& scale, Value& y, Value& x) const {
+    for (int i = width.lower - 1; i >= 0; --i) {
       const Value& low = carry.entries[i];
-      lanes.dot(i + 1 < K ? carry.entries[i + 1] : x, lanes.conj(sin[i]), y, cos[i], low);
+      lanes.dot(i + 1 < width.lower ? carry.entries[i + 1] : x, lanes.conj(sin[i]), y, cos[i], low);
       lanes.cross(i > 0 ? y : carry.entries[0], lanes.conj(cos[i]), y, sin[i], low);
     }
     lanes.mul(x, x, scale);
+  }
+
+  // Gives row t of the bands of A^-T, going up. `inverse` holds span() + 1 rows of the inverse, as
+  // far as the rotations from step t + 1 on make it up, and starts as zeros. Differentiating the
+  // rotations instead would be wrong near a rotation of (0, 0).
+  TSA_KERNEL_FN void invert(Lanes& lanes, Carry* inverse, const Step& step, const Value* upper,
+                            Value* row, Scratch& scratch) const {
+    for (int i = 0; i < width.lower; ++i) {
+      lanes.fill(scratch.below, 0);
+      for (int j = span(); j > 0; --j) {
+        lanes.sub_product(scratch.below, upper[j - 1], inverse[j - 1].entries[i]);
+        lanes.copy(inverse[j].entries[i], inverse[j - 1].entries[i]);
+      }
+      lanes.copy(inverse[0].entries[i], scratch.below);
+    }
+    for (int j = 0; j <= span(); ++j) {
+      lanes.fill(scratch.lead, 0);
+      if (j == 0) lanes.copy(scratch.lead, lanes.as_value(step.inverse_pivot));
+      unrotate(lanes, inverse[j], step.cos, step.sin, step.scale, scratch.lead, row[j]);
+    }
   }
 };
 

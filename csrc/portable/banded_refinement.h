@@ -120,13 +120,10 @@ struct Refinement {
   }
 
   // One row of b - A x.
-  template <int Bands>
-  static TSA_KERNEL_FN void residual(Lanes& lanes, State& state, const Value& b,
-                                     const Value (&row)[Bands], const Value (&x)[Bands],
-                                     Value& residual, Scratch& scratch) {
+  static TSA_KERNEL_FN void residual(Lanes& lanes, State& state, const Value& b, const Value* row,
+                                     const Value* x, int bands, Value& residual, Scratch& scratch) {
     lanes.magnitude(scratch.bound, b);
-    TSA_UNROLL
-    for (int j = 0; j < Bands; ++j) {
+    for (int j = 0; j < bands; ++j) {
       lanes.mul(scratch.term, row[j], x[j]);
       lanes.sub(residual, j == 0 ? b : residual, scratch.term);
       lanes.magnitude(scratch.size, scratch.term);

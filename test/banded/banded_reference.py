@@ -12,13 +12,22 @@ def dominant(m, *batch, dtype=torch.float32):
     return system
 
 
-def dense(bands, transpose=False):
-    """[*batch, m, m]. Differentiable, and blind to the slots outside the matrix."""
+def random_bands(k, m, *batch, dtype=torch.float32):
+    """Well-conditioned, even where they wrap around, and with diagonals of both signs."""
+    bands = [uniform(m, *batch, dtype=dtype) for _ in range(2 * k + 1)]
+    bands[k] += (3 * k + 2) * (2 * torch.randint(2, (m, *batch)) - 1)
+    return bands
+
+
+def dense(bands, transpose=False, periodic=False):
+    """[*batch, m, m]. Differentiable and, unless periodic, blind to the slots outside the matrix."""
     m, middle = len(bands[0]), len(bands) // 2
     matrix = sum(
-        band[max(-offset, 0) : m - max(offset, 0)].movedim(0, -1).diag_embed(offset)
+        band.movedim(0, -1).diag_embed().roll(offset, -1)
+        if periodic
+        else band[max(-offset, 0) : m - max(offset, 0)].movedim(0, -1).diag_embed(offset)
         for offset, band in enumerate(bands, -middle)
-        if abs(offset) < m
+        if periodic or abs(offset) < m
     )
     return matrix.mT if transpose else matrix
 

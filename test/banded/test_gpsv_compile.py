@@ -39,7 +39,7 @@ def test_opcheck(transpose, device):
     system[5] = uniform(4, 3, 5).permute(2, 1, 0)
     system = [tensor.requires_grad_() for tensor in on(device, *system)]
     opcheck(gpsv.default, system, {"transpose": transpose})
-    opcheck(ops._band_gradients.default, (system[0], system[5], [-2, 0, 1]))
+    opcheck(ops._band_gradients.default, (system[0], system[5], [-2, 0, 1], [2]))
 
 
 def test_training_step_compiles_once_for_all_sizes(device, backend):
@@ -117,7 +117,7 @@ def test_backward_graph():
         "\n".join(call for call in calls if "detach" not in call),
         """\
 sparse_ascend.gpsv_interleaved_batch.default
-sparse_ascend.gpsv_interleaved_batch.default
+sparse_ascend._banded_solve.default
 sparse_ascend._band_gradients.default
 aten.unbind.int""",
     )

@@ -2,71 +2,63 @@
 // factor in its own reused buffer, and straight back up while that is still in cache. A tile is
 // several vectors wide: their recurrences overlap in the pipeline, and rows stream from memory.
 #include "csrc/cpu/banded_kernels.h"
-#include "csrc/cpu/kernels/banded_tiles.h"
-#include "csrc/portable/banded_refinement.h"
+#include "csrc/cpu/kernels/banded_steps.h"
 
 namespace tsa::cpu {
 namespace {
 
-constexpr int64_t kMaxTileRowBytes = 1024;
-// Long systems get narrower tiles, so that the factor stays in the last-level cache.
-constexpr int64_t kMaxFactorBytes = 6 << 20;
-constexpr int64_t kPrefetchRows = 4;
-
-template <int K, class Scalar, bool Transpose>
+template <class Width, class Scalar>
 class TileSolver {
-  using Lanes = SimdLanes<Scalar>;
+  using Steps = TileSteps<Width, Scalar>;
+  using Lanes = typename Steps::Lanes;
   using Value = typename Lanes::Value;
   using Real = typename Lanes::Real;
-  using Number = typename Lanes::Number;
-  using Qr = banded::GivensQr<K, Lanes>;
-  using Refinement = banded::Refinement<Lanes>;
-  using Rows = TileRows<Scalar>;
+  using Qr = typename Steps::Qr;
+  using Refinement = typename Steps::Refinement;
+  using Rows = typename Steps::Rows;
   using Vector = banded::Vector;
+  using Words = banded::FactorWords;
 
-  static constexpr int kBands = Qr::kBands;
   static constexpr int64_t kWidth = Lanes::kWidth;
-  static constexpr int64_t kMaxLanes = kMaxTileRowBytes / sizeof(Scalar);
-  static constexpr int64_t kMaxVectors = kMaxLanes / kWidth;
-  static constexpr int kKept = banded::kFactorWords<K, Transpose>;
-  static constexpr std::array<Scalar, kMaxLanes> kZeros{};
 
  public:
-  static void solve(const BatchLayout& layout) {
-    const int64_t fitting = kMaxFactorBytes / (layout.m * kKept * sizeof(Value));
-    for_each_tile<kWidth>(layout, std::clamp<int64_t>(fitting, 2, kMaxVectors),
-                          [&](const Tile<kWidth>& largest) { return TileSolver(layout, largest); });
+  static void solve(const BatchLayout& layout, Width width, bool transpose, int64_t plane_stride) {
+    const int64_t kept_words = layout.m * (plane_stride ? 1 : 2 * width.lower + 2);
+    for_each_tile<kWidth>(layout, Steps::tile_vectors(layout, kept_words),
+                          [&](const Tile<kWidth>& largest) {
+                            return TileSolver(layout, width, transpose, plane_stride, largest);
+                          });
   }
 
   void operator()(const Tile<kWidth>& tile) {
-    tile_ = tile;
-    for (int j = 0; j < kBands; ++j) bind(bands_[j], j);
-    bind(b_, kBands);
-    bind(x_, kBands + 1);
-    Lanes lanes;
-    for (int64_t v = 0; v < tile.vectors(); ++v) Refinement::start(lanes, states_.get()[v].checks);
+    const auto operand = [&](int index) { return layout_.at(index, tile.group, tile.first_lane); };
+    const int bands = steps_.qr.span() + 1;
+    uses_stored_ = plane_stride_ != 0;
+    steps_.bind(layout_, m_, tile);
+    b_.bind(operand(bands), m_, tile);
+    x_.bind(operand(bands + 1 + uses_stored_), m_, tile);
+    if (uses_stored_) {
+      stored_.bind(operand(bands + 1), plane_stride_, m_ + k() + 1, tile);
+      load_extremes();
+    }
     Refinement::solve(*this);
   }
 
  private:
   friend Refinement;
 
-  struct State {
-    typename Qr::Window window;
-    typename Qr::Carry carry;
-    typename Refinement::State checks;
-  };
-
-  TileSolver(const BatchLayout& layout, const Tile<kWidth>& largest)
+  TileSolver(const BatchLayout& layout, Width width, bool transpose, int64_t plane_stride,
+             const Tile<kWidth>& largest)
       : layout_(layout),
         m_(layout.m),
+        plane_stride_(plane_stride),
+        transpose_(transpose),
         largest_(largest),
-        kept_((m_ + K) * kKept * largest.vectors()),
-        states_(largest.vectors()) {}
+        steps_(width, largest),
+        stored_(width),
+        carries_(largest.vectors()) {}
 
-  void bind(Rows& rows, int operand) {
-    rows.bind(layout_.at(operand, tile_.group, tile_.first_lane), m_, tile_);
-  }
+  int k() const { return steps_.qr.width.lower; }
 
   Rows& rows_of(Vector vector) {
     if (vector == Vector::kB || vector == Vector::kX) return vector == Vector::kB ? b_ : x_;
@@ -74,166 +66,201 @@ class TileSolver {
     const Tile<kWidth> padded{0, 0, largest_.padded_lanes()};
     if (!spare_.get()) {
       spare_ = Buffer<Scalar>(2 * m_ * padded.lanes);
-      constexpr at::ScalarType dtype = c10::CppTypeToScalarType<Scalar>::value;
-      solution_.bind({spare_.get(), dtype, padded.lanes, 0, 1}, m_, padded);
-      correction_.bind({spare_.get() + m_ * padded.lanes, dtype, padded.lanes, 0, 1}, m_, padded);
+      const Strided first{spare_.get(), c10::CppTypeToScalarType<Scalar>::value, padded.lanes, 0,
+                          1};
+      solution_.bind(first, m_, padded);
+      correction_.bind(first.moved(m_ * padded.lanes), m_, padded);
     }
     return vector == Vector::kSolution ? solution_ : correction_;
   }
 
-  bool is_row(int64_t row) const { return row >= 0 && row < m_; }
-
-  // A[row, row + band - K], with zeros outside the matrix.
-  const Scalar* entries(int64_t row, int band) {
-    return is_row(row) && is_row(row + band - K) ? bands_[band].read(row) : kZeros.data();
+  void load_extremes() {
+    stored_.with_row(m_ + k(), 0, Words::kLargestInversePivot + 1, [&](const auto& word) {
+      for (int64_t v = 0; v < steps_.tile.vectors(); ++v) {
+        auto& checks = steps_.state(v).checks;
+        const int64_t lane = steps_.tile.lane_of(v);
+        checks.largest_row = Lanes::real(word(Words::kLargestRow, lane));
+        checks.largest_scale = Lanes::real(word(Words::kLargestScale, lane));
+        checks.largest_inverse_pivot = Lanes::real(word(Words::kLargestInversePivot, lane));
+      }
+    });
   }
 
-  __attribute__((noinline)) void sweep_down(Vector vector) {
-    Rows& rhs = rows_of(vector);
+  void start_carries() {
     Lanes lanes;
-    const Tile<kWidth> tile = tile_;
-    const int64_t vectors = tile.vectors();
-    State* const states = states_.get();
-    for (int64_t v = 0; v < vectors; ++v) {
-      Qr::start(lanes, states[v].window);
-      Qr::start(lanes, states[v].carry);
-    }
+    for (int64_t v = 0; v < steps_.tile.vectors(); ++v)
+      Qr::start(lanes, carries_.get()[v], 2 * k());
+  }
 
-    // One distance for all operands saves registers; they nearly always share their strides.
-    int64_t ahead = 0;
-    for (const Rows& band : bands_) ahead = std::max(ahead, band.distance(kPrefetchRows));
-    const int64_t last_lane = tile.lane_of(vectors - 1);
-    Value* kept = kept_.get();
-    for (int64_t t = 0; t < m_ + K; ++t) {
-      const int64_t rhs_row = Transpose ? t - K : t;
-      const Scalar* sources[kBands + 1];
-      TSA_UNROLL
-      for (int j = 0; j <= kBands; ++j) {
-        sources[j] = j < kBands        ? entries(t, j)
-                     : is_row(rhs_row) ? rhs.read(rhs_row)
-                                       : kZeros.data();
-      }
-      const bool is_real_row = t < m_;
-      // This sweep has time to spare for fetching the lines that the next one writes.
-      const Scalar* target = x_.place_of(std::min(t, m_ - 1));
+  // Calls `sweep.operator()<Transpose, Stored>()`.
+  template <class Sweep>
+  void with_mode(const Sweep& sweep) {
+    start_carries();
+    if (transpose_)
+      return uses_stored_ ? sweep.template operator()<true, true>()
+                          : sweep.template operator()<true, false>();
+    uses_stored_ ? sweep.template operator()<false, true>()
+                 : sweep.template operator()<false, false>();
+  }
 
-      const auto load_row = [&](int64_t lane) TSA_INLINE {
-        std::array<Value, kBands> row;
-        TSA_UNROLL
-        for (int j = 0; j < kBands; ++j) row[j] = Lanes::load(sources[j] + lane);
-        return row;
-      };
-      const auto find_step = [&](State& state, int64_t lane) TSA_INLINE {
-        typename Qr::Step step;
+  void sweep_down(Vector rhs) {
+    with_mode([&]<bool Transpose, bool Stored>() { down<Transpose, Stored>(rows_of(rhs)); });
+  }
+
+  void sweep_up(Vector solution) {
+    with_mode([&]<bool Transpose, bool Stored>() { up<Transpose, Stored>(rows_of(solution)); });
+  }
+
+  // Kept per step for the way up: y, and unless the factor is stored, a row of U or else the
+  // cosines, the sines and the scale.
+  template <bool Transpose, bool Stored>
+  int kept_words() const {
+    return Stored ? 1 : 2 * k() + 1 + Transpose;
+  }
+
+  template <bool Transpose, bool Stored>
+  __attribute__((noinline)) void down(Rows& rhs) {
+    Lanes lanes;
+    const Qr qr = steps_.qr;
+    const Tile<kWidth> tile = steps_.tile;
+    const int k = qr.width.lower, words = kept_words<Transpose, Stored>();
+    typename Qr::Carry* const carries = carries_.get();
+    Value* kept = kept_.reserve((m_ + k) * words * largest_.vectors());
+    if (!Stored) steps_.start_windows();
+    const int64_t ahead = Stored ? rhs.distance(kPrefetchRows) : steps_.ahead;
+
+    for (int64_t t = 0; t < m_ + k; ++t) {
+      const int64_t rhs_row = Transpose ? t - k : t;
+      const Scalar* b = steps_.is_row(rhs_row) ? rhs.read(rhs_row) : Steps::kZeros.data();
+      const Scalar* x = x_.place_of(std::min(t, m_ - 1));
+      const auto advance = [&](int64_t v, int64_t lane, const typename Qr::Step& step,
+                               const Value* upper) TSA_INLINE {
+        __builtin_prefetch(b + lane + ahead, 0, 2);
+        // This sweep has time to spare for fetching the lines that the next one writes.
+        if (!Stored) __builtin_prefetch(x + lane, /*write=*/1);
+        Value y;
         typename Qr::Scratch scratch;
-        Qr::find_step(lanes, step, state.window, load_row(lane).data(), state.checks.least_size,
-                      scratch);
-        if (is_real_row) Refinement::observe(lanes, state.checks, step);
-        return step;
-      };
-      const auto apply = [&](State& state, const typename Qr::Step& step, int64_t lane) TSA_INLINE {
-        TSA_UNROLL
-        for (int j = 0; j <= kBands; ++j) __builtin_prefetch(sources[j] + lane + ahead, 0, 2);
-        __builtin_prefetch(target + lane, /*write=*/1);
-        const Value b = Lanes::load(sources[kBands] + lane);
-        Value upper[2 * K], y;
-        typename Qr::Scratch scratch;
-        Qr::apply_to_matrix(lanes, state.window, step, load_row(lane).data(), upper, scratch);
         if constexpr (Transpose) {
-          Qr::forward_substitute(lanes, state.carry, step, upper, b, y);
-          TSA_UNROLL
-          for (int i = 0; i < K; ++i) kept[1 + i] = step.cos[i], kept[1 + K + i] = step.sin[i];
-          kept[1 + 2 * K] = Lanes::as_value(step.scale);
+          qr.forward_substitute(lanes, carries[v], step, upper, Lanes::load(b + lane), y);
         } else {
-          Qr::rotate_rhs(lanes, state.carry, step, b, y, scratch);
-          TSA_UNROLL
-          for (int j = 0; j < 2 * K; ++j) kept[1 + j] = upper[j];
+          qr.rotate_rhs(lanes, carries[v], step, Lanes::load(b + lane), y, scratch);
         }
         kept[0] = y;
-        kept += kKept;
+        if constexpr (Transpose && !Stored) {
+          for (int i = 0; i < k; ++i) kept[1 + i] = step.cos[i], kept[1 + k + i] = step.sin[i];
+          kept[1 + 2 * k] = Lanes::as_value(step.scale);
+        } else if constexpr (!Stored) {
+          for (int j = 0; j < 2 * k; ++j) kept[1 + j] = upper[j];
+        }
+        kept += words;
       };
 
-      // Each vector's roots and divisions are under way while the one before it is rotated.
-      typename Qr::Step step = find_step(states[0], 0);
-      int64_t lane = 0;
-      State* state = states;
-      for (; lane < last_lane; ++state) {
-        const int64_t next_lane = std::min(lane + kWidth, last_lane);
-        const typename Qr::Step next = find_step(state[1], next_lane);
-        apply(*state, step, lane);
-        step = next;
-        lane = next_lane;
+      if constexpr (Stored) {
+        const int split = stored_.first_upper();
+        stored_.with_row(t, Transpose ? split : 0, Transpose ? stored_.words() : split,
+                         [&](const auto& word) TSA_INLINE {
+                           for (int64_t v = 0; v < tile.vectors(); ++v) {
+                             const int64_t lane = tile.lane_of(v);
+                             typename Qr::Step step;
+                             Value upper[Width::kMaxSpan];
+                             step.inverse_pivot = Lanes::real(word(Words::kInversePivot, lane));
+                             Transpose ? stored_.load_upper(upper, word, lane)
+                                       : stored_.load_rotations(step, word, lane);
+                             advance(v, lane, step, upper);
+                           }
+                         });
+      } else {
+        steps_.step(t, advance);
       }
-      apply(*state, step, lane);
     }
   }
 
-  __attribute__((noinline)) void sweep_up(Vector vector) {
-    Rows& solution = rows_of(vector);
+  template <bool Transpose, bool Stored>
+  __attribute__((noinline)) void up(Rows& solution) {
     Lanes lanes;
-    const Tile<kWidth> tile = tile_;
-    const int64_t vectors = tile.vectors();
-    State* const states = states_.get();
-    for (int64_t v = 0; v < vectors; ++v) Qr::start(lanes, states[v].carry);
+    const Qr qr = steps_.qr;
+    const int k = qr.width.lower, words = kept_words<Transpose, Stored>();
+    const int64_t vectors = steps_.tile.vectors(), last_lane = steps_.tile.lane_of(vectors - 1);
+    typename Qr::Carry* const carries = carries_.get();
+    const Value* kept = kept_.reserve(0) + (m_ + k) * vectors * words;
 
-    const int64_t last_lane = tile.lane_of(vectors - 1);
-    alignas(64) Scalar discarded[kMaxLanes];
-    for (int64_t t = m_ + K - 1; t >= (Transpose ? 0 : K); --t) {
-      const int64_t row = Transpose ? t : t - K;
-      Scalar* const target = is_row(row) ? solution.write(row) : discarded;
+    alignas(64) Scalar discarded[Steps::kMaxLanes];
+    for (int64_t t = m_ + k - 1; t >= (Transpose ? 0 : k); --t) {
+      const int64_t row = Transpose ? t : t - k;
+      Scalar* const target = row < m_ ? solution.write(row) : discarded;
       const Scalar* upcoming = target - solution.distance(kPrefetchRows);
-      for (int64_t v = vectors - 1; v >= 0; --v) {
-        const Value* kept = kept_.get() + (t * vectors + v) * kKept;
-        const int64_t lane = std::min(v * kWidth, last_lane);
-        __builtin_prefetch(upcoming + lane, /*write=*/1);
-        Value x = kept[0];
-        if constexpr (Transpose) {
-          Value y = x;
-          Qr::unrotate(lanes, states[v].carry, kept + 1, kept + 1 + K,
-                       *reinterpret_cast<const Real*>(kept + 1 + 2 * K), y, x);
-        } else {
-          Qr::back_substitute(lanes, states[v].carry, kept + 1, x);
+      // `word` gives the factor's words by their stored index, wherever they are kept.
+      const auto finish_row = [&](const auto& word) TSA_INLINE {
+        for (int64_t v = vectors - 1; v >= 0; --v) {
+          const int64_t lane = std::min(v * kWidth, last_lane);
+          __builtin_prefetch(upcoming + lane, /*write=*/1);
+          kept -= words;
+          Value x = kept[0];
+          if constexpr (Transpose) {
+            typename Qr::Step step;
+            stored_.load_rotations(step, word, lane);
+            Value y = x;
+            qr.unrotate(lanes, carries[v], step.cos, step.sin, step.scale, y, x);
+          } else {
+            Value upper[Width::kMaxSpan];
+            stored_.load_upper(upper, word, lane);
+            qr.back_substitute(lanes, carries[v], upper, x);
+          }
+          Lanes::store(target + lane, x);
         }
-        Lanes::store(target + lane, x);
+      };
+
+      const int split = stored_.first_upper();
+      if constexpr (Stored) {
+        stored_.with_row(t, Transpose ? 0 : split, Transpose ? split : stored_.words(), finish_row);
+      } else {
+        finish_row([&](int w, int64_t) TSA_INLINE {
+          return kept[!Transpose         ? 1 + w - split
+                      : w >= Words::kCos ? 1 + w - Words::kCos
+                                         : 1 + 2 * k];
+        });
       }
     }
     solution.flush();
   }
 
   bool decide(banded::Decision decision) {
+    // Another scaling needs another factor.
+    if (decision == banded::Decision::kUseOneScale) uses_stored_ = false;
     Lanes lanes;
-    for (int64_t v = 0; v < tile_.vectors(); ++v) {
+    const Tile<kWidth> tile = steps_.tile;
+    for (int64_t v = 0; v < tile.vectors(); ++v) {
       Real doubtful, scratch;
-      Refinement::decide(lanes, decision, states_.get()[v].checks, doubtful, scratch);
-      (doubtful & Real(1)).store(doubtful_ + tile_.lane_of(v));
+      Refinement::decide(lanes, decision, steps_.state(v).checks, doubtful, scratch);
+      (doubtful & Real(1)).store(doubtful_ + tile.lane_of(v));
     }
     int any = 0;
-    for (int64_t lane = 0; lane < tile_.lanes; ++lane) any |= doubtful_[lane] != 0;
+    for (int64_t lane = 0; lane < tile.lanes; ++lane) any |= doubtful_[lane] != 0;
     return any;
   }
 
   void measure() {
     Lanes lanes;
-    const Tile<kWidth> tile = tile_;
+    const Tile<kWidth> tile = steps_.tile;
+    const int k = this->k();
     for (int64_t i = 0; i < m_; ++i) {
-      const Scalar *matrix[kBands], *unknowns[kBands], *b = b_.read(i);
+      const Scalar *matrix[Steps::kMaxBands], *unknowns[Steps::kMaxBands], *b = b_.read(i);
       Scalar* residuals = correction_.write(i);
-      for (int j = 0; j < kBands; ++j) {
-        const int64_t column = i + j - K;
-        matrix[j] = Transpose ? entries(column, 2 * K - j) : entries(i, j);
-        unknowns[j] = is_row(column) ? solution_.read(column) : kZeros.data();
+      for (int j = 0; j <= 2 * k; ++j) {
+        const int64_t column = i + j - k;
+        matrix[j] = steps_.entries(transpose_ ? column : i, transpose_ ? 2 * k - j : j);
+        unknowns[j] = steps_.is_row(column) ? solution_.read(column) : Steps::kZeros.data();
       }
       for (int64_t v = 0; v < tile.vectors(); ++v) {
         const int64_t lane = tile.lane_of(v);
-        Value row[kBands], x[kBands], residual;
-        TSA_UNROLL
-        for (int j = 0; j < kBands; ++j) {
+        Value row[Steps::kMaxBands], x[Steps::kMaxBands], residual;
+        for (int j = 0; j <= 2 * k; ++j) {
           row[j] = Lanes::load(matrix[j] + lane);
           x[j] = Lanes::load(unknowns[j] + lane);
         }
         typename Refinement::Scratch scratch;
-        Refinement::residual(lanes, states_.get()[v].checks, Lanes::load(b + lane), row, x,
-                             residual, scratch);
+        Refinement::residual(lanes, steps_.state(v).checks, Lanes::load(b + lane), row, x,
+                             2 * k + 1, residual, scratch);
         Lanes::store(residuals + lane, residual);
       }
     }
@@ -243,37 +270,41 @@ class TileSolver {
     for (int64_t row = 0; row < m_; ++row) {
       Scalar* x = solution_.write(row);
       const Scalar* change = correction_.read(row);
-      for (int64_t lane = 0; lane < tile_.lanes; ++lane) {
+      for (int64_t lane = 0; lane < steps_.tile.lanes; ++lane) {
         if (doubtful_[lane] != 0) x[lane] = restart ? change[lane] : x[lane] + change[lane];
       }
     }
   }
 
   void deliver() {
-    for (int64_t row = 0; row < m_; ++row) {
-      std::copy_n(solution_.read(row), tile_.lanes, x_.write(row));
-    }
+    for (int64_t row = 0; row < m_; ++row)
+      std::copy_n(solution_.read(row), steps_.tile.lanes, x_.write(row));
     x_.flush();
   }
 
   const BatchLayout& layout_;
-  const int64_t m_;
+  const int64_t m_, plane_stride_;
+  const bool transpose_;
   const Tile<kWidth> largest_;
-  Tile<kWidth> tile_;
-  Rows bands_[kBands], b_, x_, solution_, correction_;
-  Buffer<Value> kept_;
-  Buffer<State> states_;
+  Steps steps_;
+  StoredFactor<Width, Scalar> stored_;
+  bool uses_stored_;
+  Rows b_, x_, solution_, correction_;
+  Buffer<typename Qr::Carry> carries_;
+  Scratch<Value> kept_;
   Buffer<Scalar> spare_;
-  Number doubtful_[kMaxLanes];
+  typename Lanes::Number doubtful_[Steps::kMaxLanes];
 };
 
 }  // namespace
 
 template <>
-void solve_pentadiagonal<Isa::CPU_CAPABILITY>(const BatchLayout& layout, bool transpose) {
+void banded_solve<Isa::CPU_CAPABILITY>(const BatchLayout& layout, int k, bool transpose,
+                                       int64_t plane_stride) {
   with_compute_type(layout.dtype, [&]<class Scalar>() {
-    transpose ? TileSolver<2, Scalar, true>::solve(layout)
-              : TileSolver<2, Scalar, false>::solve(layout);
+    with_half_bandwidth<c10::is_complex<Scalar>::value ? 1 : 4>(k, [&]<class Width>(Width width) {
+      TileSolver<Width, Scalar>::solve(layout, width, transpose, plane_stride);
+    });
   });
 }
 

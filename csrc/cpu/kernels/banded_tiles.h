@@ -6,6 +6,7 @@
 
 #include "csrc/batch_layout.h"
 #include "csrc/cpu/kernels/convert.h"
+#include "csrc/cpu/kernels/matrix.h"
 #include "csrc/cpu/kernels/simd_lanes.h"
 #include "csrc/cpu/memory.h"
 
@@ -69,18 +70,14 @@ class TileRows {
     pitch_ = tile.padded_lanes();
     block_ = -1;
     is_direct_ = is_dense(operand) && tile.lanes >= kWidth;
-    if (!is_direct_ && capacity_ < pitch_) {
-      capacity_ = pitch_;
-      staging_ = Buffer<Scalar>(kBlockRows * pitch_);
-      std::fill_n(staging_.get(), kBlockRows * pitch_, Scalar(0));
-    }
+    staging_ = nullptr;
   }
 
   // Valid until a row of another block is asked for.
   const Scalar* read(int64_t row) {
     if (is_direct_) return direct(row);
     if (row / kBlockRows != block_) {
-      block_ = row / kBlockRows;
+      enter(row / kBlockRows);
       transfer</*Load=*/true>();
     }
     return staged(row);
@@ -91,7 +88,7 @@ class TileRows {
     if (is_direct_) return direct(row);
     if (row / kBlockRows != block_) {
       flush();
-      block_ = row / kBlockRows;
+      enter(row / kBlockRows);
     }
     return staged(row);
   }
@@ -102,7 +99,7 @@ class TileRows {
   }
 
   // For prefetching: where a row will be, and the elements between rows that lie `rows` apart.
-  const Scalar* place_of(int64_t row) const { return is_direct_ ? direct(row) : staged(row); }
+  const Scalar* place_of(int64_t row) const { return direct(is_direct_ ? row : 0); }
   int64_t distance(int64_t rows) const { return is_direct_ ? rows * operand_.row_stride : 0; }
 
  private:
@@ -111,7 +108,15 @@ class TileRows {
   Scalar* direct(int64_t row) const {
     return static_cast<Scalar*>(operand_.data) + row * operand_.row_stride;
   }
-  Scalar* staged(int64_t row) const { return staging_.get() + row % kBlockRows * pitch_; }
+  Scalar* staged(int64_t row) const { return staging_ + row % kBlockRows * pitch_; }
+
+  // Many operands are bound and never read, so the block is allocated only now.
+  void enter(int64_t block) {
+    block_ = block;
+    if (staging_) return;
+    staging_ = memory_.reserve(kBlockRows * pitch_);
+    if (lanes_ < kWidth) std::fill_n(staging_, kBlockRows * pitch_, Scalar(0));
+  }
 
   template <bool Load>
   __attribute__((noinline)) void transfer() {
@@ -123,11 +128,20 @@ class TileRows {
     const int64_t first = block_ * kBlockRows, rows = std::min(kBlockRows, m_ - first);
     const int64_t row_stride = operand_.row_stride, lane_stride = operand_.lane_stride;
     Stored* stored = static_cast<Stored*>(operand_.data) + first * row_stride;
-    Scalar* block = staging_.get();
+    Scalar* block = staging_;
 
     if (Load && lane_stride == 0) {
       for (int64_t row = 0; row < rows; ++row) {
         std::fill_n(block + row * pitch_, pitch_, static_cast<Scalar>(stored[row * row_stride]));
+      }
+    } else if constexpr (std::is_same_v<Stored, Scalar>) {
+      const Matrix<Scalar> outside{stored, row_stride, lane_stride}, inside{block, pitch_, 1};
+      copy_matrix(Load ? outside : inside, Load ? inside : outside, rows, lanes_);
+      // Each system is a stream of its own, and the hardware follows only a few.
+      for (int64_t lane = 0; row_stride == 1 && lane < lanes_; ++lane) {
+        for (int64_t ahead = 0; ahead < kBlockRows; ahead += 64 / sizeof(Scalar)) {
+          __builtin_prefetch(&outside(ahead + (Load ? 2 : -1) * kBlockRows, lane), !Load, 2);
+        }
       }
     } else if (lane_stride == 1 && lanes_ >= kWidth) {
       for (int64_t row = 0; row < rows; ++row) {
@@ -136,12 +150,6 @@ class TileRows {
         } else {
           convert(block + row * pitch_, stored + row * row_stride, lanes_);
         }
-      }
-    } else if (std::is_same_v<Stored, float> && row_stride == 1) {
-      if constexpr (std::is_same_v<Stored, float> && Load) {
-        at::vec::transpose_mxn<float>(stored, lane_stride, block, pitch_, lanes_, rows);
-      } else if constexpr (std::is_same_v<Stored, float>) {
-        at::vec::transpose_mxn<float>(block, pitch_, stored, lane_stride, rows, lanes_);
       }
     } else {
       for (int64_t lane = 0; lane < lanes_; ++lane) {
@@ -158,9 +166,10 @@ class TileRows {
   }
 
   Strided operand_;
-  int64_t m_, lanes_, pitch_, block_, capacity_ = 0;
+  int64_t m_, lanes_, pitch_, block_;
   bool is_direct_;
-  Buffer<Scalar> staging_;
+  Scalar* staging_;
+  Scratch<Scalar> memory_;
 };
 
 }  // namespace CPU_CAPABILITY

@@ -64,6 +64,25 @@ TSA_KERNEL_FN T reduce_lanes(const Vector& pack, Combine combine = {}) {
   }
 }
 
+// Each width takes what it can, and leaves the rest to half that width.
+template <int Width, class T>
+TSA_KERNEL_FN T dot(const T* a, const T* b, int64_t count, Pack<T, Width> sum) {
+  for (; count >= Width; count -= Width, a += Width, b += Width)
+    sum += load<Width>(a) * load<Width>(b);
+  if constexpr (Width == 1) {
+    return sum;
+  } else {
+    const T* halves = reinterpret_cast<const T*>(&sum);
+    return dot<Width / 2>(a, b, count,
+                          load<Width / 2>(halves) + load<Width / 2>(halves + Width / 2));
+  }
+}
+
+template <class T>
+TSA_KERNEL_FN T dot(const T* a, const T* b, int64_t count) {
+  return dot<kFullWidth<T>>(a, b, count, Pack<T, kFullWidth<T>>{});
+}
+
 // Calls `kernel.operator()<Scalar>()` with the type that `dtype` is computed in.
 template <class Kernel>
 void with_compute_type(at::ScalarType dtype, const Kernel& kernel) {

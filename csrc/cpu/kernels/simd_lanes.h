@@ -106,6 +106,15 @@ struct SimdLanes {
   }
 
   // Either.
+  static TSA_KERNEL_FN Value broadcast(Scalar x) {
+    if constexpr (kIsComplex) {
+      return {Real(x.real()), Real(x.imag())};
+    } else {
+      return Real(x);
+    }
+  }
+  static TSA_KERNEL_FN Real real(Real x) { return x; }
+  static TSA_KERNEL_FN Real real(Complex x) { return x.re; }
   static TSA_KERNEL_FN Value as_value(Real x) {
     if constexpr (kIsComplex) {
       return {x, Real(0)};

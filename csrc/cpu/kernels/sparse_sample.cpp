@@ -6,20 +6,6 @@
 namespace tsa::cpu {
 namespace {
 
-// Each width takes what it can, and leaves the rest to half that width.
-template <int Width, class T>
-TSA_KERNEL_FN T dot(const T* a, const T* b, int64_t count, Pack<T, Width> sum) {
-  for (; count >= Width; count -= Width, a += Width, b += Width)
-    sum += load<Width>(a) * load<Width>(b);
-  if constexpr (Width == 1) {
-    return sum;
-  } else {
-    const T* halves = reinterpret_cast<const T*>(&sum);
-    return dot<Width / 2>(a, b, count,
-                          load<Width / 2>(halves) + load<Width / 2>(halves + Width / 2));
-  }
-}
-
 template <class T, class Index>
 void sample_rows(const CsrArrays<Index>& pattern, int64_t first, int64_t end, const T* a,
                  const T* __restrict b, T* __restrict out, int64_t depth, Scratch<T>& scratch) {
@@ -27,8 +13,7 @@ void sample_rows(const CsrArrays<Index>& pattern, int64_t first, int64_t end, co
   if (depth != 1) {
     for (int64_t row = first, p = crow[first]; row < end; ++row) {
       for (const int64_t last = crow[row + 1]; p < last; ++p) {
-        out[p] = dot<kFullWidth<T>>(a + row * depth, b + col[p] * depth, depth,
-                                    Pack<T, kFullWidth<T>>{});
+        out[p] = dot(a + row * depth, b + col[p] * depth, depth);
       }
     }
     return;

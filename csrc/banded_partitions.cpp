@@ -1,0 +1,127 @@
+// Few long systems would leave most lanes and cores idle, so their rows are cut into partitions.
+#include <ATen/OpMathType.h>
+#include <ATen/ops/empty.h>
+#include <ATen/ops/zeros.h>
+
+#include "csrc/banded.h"
+
+namespace tsa::banded {
+namespace {
+
+// The reduced systems of wider ones would be too wide.
+constexpr int64_t kMaxPartitionedWidth = 4;
+
+// One level. A reduced system has 3K - 1 bands below its diagonal and, like the first, K above.
+struct System {
+  at::TensorList bands;
+  at::Tensor b;
+  bool transpose;
+
+  int64_t lower() const { return bands.size() / 2; }
+  // The band at `offset`, and the shift from a row to its slot there.
+  std::pair<const at::Tensor&, int64_t> band(int64_t offset) const {
+    return {bands[lower() + (transpose ? -offset : offset)], transpose ? offset : 0};
+  }
+};
+
+// [rows, count, *batch]: `count` runs of rows, which start `step` apart from row `first` on.
+at::Tensor runs(const at::Tensor& tensor, int64_t first, int64_t rows, int64_t count,
+                int64_t step) {
+  at::DimVector sizes(tensor.sizes()), strides(tensor.strides());
+  sizes[0] = count;
+  strides[0] *= step;
+  sizes.insert(sizes.begin(), rows);
+  strides.insert(strides.begin(), tensor.stride(0));
+  return tensor.as_strided(sizes, strides, tensor.storage_offset() + first * tensor.stride(0));
+}
+
+at::DimVector with_rows(std::initializer_list<int64_t> leading, const at::Tensor& x) {
+  at::DimVector sizes(leading);
+  sizes.append(x.sizes().begin() + 1, x.sizes().end());
+  return sizes;
+}
+
+class PartitionedSolver {
+ public:
+  PartitionedSolver(const Backend& backend, const Solve& solve)
+      : backend_(backend),
+        op_(solve.op),
+        k_(solve.bands.size() / 2),
+        separator_(2 * k_),
+        edge_(3 * k_),
+        options_(solve.x.options().dtype(at::toOpMathType(solve.x.scalar_type()))) {}
+
+  // Returns which systems are too badly scaled for this method, or nothing if it was not used.
+  at::Tensor solve(const System& system, const at::Tensor& x, int level) const {
+    // An odd number of separators keeps the partitions off each other's cache sets.
+    const int64_t wanted = backend_.partition_rows(x, level), m = x.size(0);
+    const int64_t n = (std::max<int64_t>(wanted / separator_, 5) | 1) * separator_;
+    const int64_t count = wanted == 0 ? 0 : (m - 2 * edge_) / n;
+    if (count < 2) return {};
+
+    // The rows at both edges stay in the reduced system, whose solver copes with any scaling.
+    const int64_t removed = count * (n - separator_), tail = edge_ + count * n, middle = edge_ - 1;
+    const at::Tensor bands =
+        at::zeros(with_rows({m - removed, 2 * middle + 1}, x), options_).transpose(0, 1);
+    const at::Tensor b = at::empty(with_rows({m - removed}, x), options_);
+    const auto keep_edges = [&](const at::Tensor& from, int64_t shift, const at::Tensor& to) {
+      const int64_t first = std::max<int64_t>(-shift, 0), last = m - std::max<int64_t>(shift, 0);
+      to.slice(0, first, edge_).copy_(from.slice(0, first + shift, edge_ + shift));
+      to.slice(0, tail - removed, last - removed).copy_(from.slice(0, tail + shift, last + shift));
+    };
+    const std::vector<at::Tensor> reduced_bands = bands.unbind();
+    Partitions parts{{}, runs(system.b, edge_, n, count, n), static_cast<int>(separator_)};
+    keep_edges(system.b, 0, b);
+    for (int64_t offset = -system.lower(); offset <= k_; ++offset) {
+      const auto [band, shift] = system.band(offset);
+      keep_edges(band, shift, reduced_bands[middle + offset]);
+      parts.bands.push_back(runs(band, edge_ + shift, n, count, n));
+    }
+
+    parts.reduced_rows = sheared(bands, count);
+    parts.reduced_b = runs(b, edge_, separator_, count, separator_);
+    parts.doubt = at::empty(with_rows({1, count}, x), options_);
+    backend_.reduce(parts);
+
+    const at::Tensor reduced_x = at::empty(b.sizes(), options_);
+    const at::Tensor deeper = solve({reduced_bands, b, false}, reduced_x, level + 1);
+    if (!deeper.defined()) backend_.solve({op_, reduced_bands, b, reduced_x, false});
+
+    parts.separators = runs(reduced_x, edge_ - k_, 2 * separator_, count, separator_);
+    parts.x = runs(x, edge_ + k_, n, count, n);
+    backend_.expand(parts);
+    x.slice(0, 0, edge_ + k_).copy_(reduced_x.slice(0, 0, edge_ + k_));
+    x.slice(0, tail + k_).copy_(reduced_x.slice(0, tail + k_ - removed));
+    return parts.doubt.sum(1);
+  }
+
+ private:
+  // Entry (column, row) of a partition's reduced rows lies in band S - 1 + column - row. The
+  // bands of a row are adjacent in memory, so that is still a positive stride.
+  at::Tensor sheared(const at::Tensor& bands, int64_t count) const {
+    const at::Tensor first = runs(bands[separator_ - 1], edge_, separator_, count, separator_);
+    at::DimVector sizes(first.sizes()), strides(first.strides());
+    strides[0] -= bands.stride(0);
+    sizes.insert(sizes.begin(), 2 * separator_);
+    strides.insert(strides.begin(), bands.stride(0));
+    return first.as_strided(sizes, strides, first.storage_offset());
+  }
+
+  const Backend& backend_;
+  const char* op_;
+  const int64_t k_, separator_, edge_;
+  const at::TensorOptions options_;
+};
+
+}  // namespace
+
+bool solve_in_partitions(const Backend& backend, const Solve& solve) {
+  if (static_cast<int64_t>(solve.bands.size()) / 2 > kMaxPartitionedWidth) return false;
+  Solve check = solve;
+  check.doubt =
+      PartitionedSolver(backend, solve).solve({solve.bands, solve.b, solve.transpose}, solve.x, 0);
+  if (check.doubt.defined()) backend.solve(check);
+  return check.doubt.defined();
+}
+
+}  // namespace tsa::banded

@@ -1,0 +1,224 @@
+// Runs the steps of portable/banded_qr.h over the vectors of a tile.
+#pragma once
+
+#include "csrc/cpu/kernels/banded_tiles.h"
+#include "csrc/portable/banded_refinement.h"
+
+namespace tsa::cpu {
+inline namespace CPU_CAPABILITY {
+
+constexpr int64_t kMaxTileRowBytes = 1024;
+constexpr int64_t kPrefetchRows = 4;
+
+// Calls `kernel(width)`. The widths up to `Fixed` have code of their own.
+template <int Fixed, class Kernel>
+void with_half_bandwidth(int k, const Kernel& kernel) {
+  if constexpr (Fixed == 0) {
+    kernel(banded::AnyWidth{k, k});
+  } else if (k == Fixed) {
+    kernel(banded::FixedWidth<Fixed>());
+  } else {
+    with_half_bandwidth<Fixed - 1>(k, kernel);
+  }
+}
+
+template <class Width, class Scalar>
+class TileSteps {
+ public:
+  using Lanes = SimdLanes<Scalar>;
+  using Value = typename Lanes::Value;
+  using Qr = banded::GivensQr<Width, Lanes>;
+  using Step = typename Qr::Step;
+  using Refinement = banded::Refinement<Lanes>;
+  using Rows = TileRows<Scalar>;
+
+  static constexpr int64_t kWidth = Lanes::kWidth, kMaxLanes = kMaxTileRowBytes / sizeof(Scalar);
+  static constexpr int kMaxBands = Width::kMaxSpan + 1;
+  static constexpr std::array<Scalar, kMaxLanes> kZeros{};
+
+  struct State {
+    typename Qr::Window window;
+    typename Refinement::State checks;
+  };
+
+  // How many vectors a tile should have, if a system keeps this many words between its sweeps.
+  static int64_t tile_vectors(const BatchLayout& layout, int64_t kept_words) {
+    // Long systems get narrower tiles, so that what they keep stays in the last-level cache. So do
+    // wide windows and transposed blocks, to stay in the first.
+    constexpr int64_t kMaxKeptBytes = 6 << 20, kTransposedRowBytes = 256;
+    const Strided first = layout.at(0, 0, 0);
+    const int64_t most = !Width::kIsFixed        ? 2
+                         : first.lane_stride > 1 ? kTransposedRowBytes / sizeof(Scalar) / kWidth
+                                                 : kMaxLanes / kWidth;
+    return std::clamp<int64_t>(kMaxKeptBytes / (1 + kept_words * sizeof(Value)), 2,
+                               std::max<int64_t>(most, 2));
+  }
+
+  TileSteps(Width width, const Tile<kWidth>& largest) : qr{width}, states_(largest.vectors()) {}
+
+  // The bands are the layout's first operands.
+  void bind(const BatchLayout& layout, int64_t rows, const Tile<kWidth>& new_tile) {
+    tile = new_tile;
+    rows_ = rows;
+    for (int j = 0; j <= qr.span(); ++j)
+      bands[j].bind(layout.at(j, tile.group, tile.first_lane), rows, tile);
+    Lanes lanes;
+    for (int64_t v = 0; v < tile.vectors(); ++v) Refinement::start(lanes, state(v).checks);
+  }
+
+  void start_windows() {
+    Lanes lanes;
+    for (int64_t v = 0; v < tile.vectors(); ++v) qr.start(lanes, state(v).window);
+    // One distance for all operands saves registers; they nearly always share their strides.
+    ahead = 0;
+    for (int j = 0; j <= qr.span(); ++j) ahead = std::max(ahead, bands[j].distance(kPrefetchRows));
+  }
+
+  State& state(int64_t vector) const { return states_.get()[vector]; }
+  bool is_row(int64_t row) const { return row >= 0 && row < rows_; }
+
+  // A[row, row + band - lower], with zeros outside the matrix.
+  TSA_KERNEL_FN const Scalar* entries(int64_t row, int band) {
+    return is_row(row) && is_row(row + band - qr.width.lower) ? bands[band].read(row)
+                                                              : kZeros.data();
+  }
+
+  // Takes in the row that `sources` point to, and calls `use(vector, lane, step, upper)`.
+  template <class Use>
+  TSA_KERNEL_FN void step(const Scalar* const* sources, bool is_real_row, const Use& use) {
+    Lanes lanes;
+    const Qr qr = this->qr;
+    const int64_t ahead = this->ahead, last_lane = tile.lane_of(tile.vectors() - 1);
+    State* const states = states_.get();
+
+    const auto find = [&](Step& step, int64_t v, int64_t lane) TSA_INLINE {
+      Value row[kMaxBands];
+      for (int j = 0; j <= qr.span(); ++j) row[j] = Lanes::load(sources[j] + lane);
+      typename Qr::Scratch scratch;
+      qr.find_step(lanes, step, states[v].window, row, states[v].checks.least_size, scratch);
+      if (is_real_row) Refinement::observe(lanes, states[v].checks, step);
+    };
+    const auto apply = [&](const Step& step, int64_t v, int64_t lane) TSA_INLINE {
+      Value row[kMaxBands], upper[Width::kMaxSpan];
+      for (int j = 0; j <= qr.span(); ++j) {
+        __builtin_prefetch(sources[j] + lane + ahead, 0, 2);
+        row[j] = Lanes::load(sources[j] + lane);
+      }
+      typename Qr::Scratch scratch;
+      qr.apply_to_matrix(lanes, states[v].window, step, row, upper, scratch);
+      use(v, lane, step, upper);
+    };
+
+    Step step;
+    int64_t v = 0, lane = 0;
+    if constexpr (Width::kIsFixed && Width::kMaxLower <= 3) {
+      // Each vector's roots and divisions are under way while the one before it is rotated.
+      for (find(step, 0, 0); lane < last_lane; ++v) {
+        const int64_t next_lane = std::min(lane + kWidth, last_lane);
+        Step next;
+        find(next, v + 1, next_lane);
+        apply(step, v, lane);
+        step = next;
+        lane = next_lane;
+      }
+      apply(step, v, lane);
+    } else {
+      for (; v < tile.vectors(); ++v) {
+        lane = std::min(v * kWidth, last_lane);
+        find(step, v, lane);
+        apply(step, v, lane);
+      }
+    }
+  }
+
+  template <class Use>
+  TSA_KERNEL_FN void step(int64_t t, const Use& use) {
+    const Scalar* sources[kMaxBands];
+    for (int j = 0; j <= qr.span(); ++j) sources[j] = entries(t, j);
+    step(sources, t < rows_, use);
+  }
+
+  const Qr qr;
+  Tile<kWidth> tile;
+  Rows bands[kMaxBands];
+  int64_t ahead;
+
+ private:
+  int64_t rows_;
+  Buffer<State> states_;
+};
+
+// The rows of a stored factor, laid out as in portable/banded_factor.h.
+template <class Width, class Scalar>
+class StoredFactor {
+  using Steps = TileSteps<Width, Scalar>;
+  using Lanes = typename Steps::Lanes;
+  using Words = banded::FactorWords;
+
+ public:
+  static constexpr int kMaxWords = 4 * Width::kMaxLower + 2;
+
+  explicit StoredFactor(Width width) : width_(width) {}
+
+  int words() const { return 4 * width_.lower + 2; }
+  int first_sin() const { return Words::kCos + width_.lower; }
+  int first_upper() const { return Words::kCos + 2 * width_.lower; }
+
+  void bind(Strided first_plane, int64_t plane_stride, int64_t rows,
+            const Tile<Lanes::kWidth>& tile) {
+    first_ = first_plane;
+    plane_stride_ = plane_stride;
+    for (int w = 0; w < words(); ++w)
+      planes[w].bind(first_plane.moved(w * plane_stride), rows, tile);
+  }
+
+  // Calls `use(word)`, where `word(index, lane)` loads a word of row t. If all lanes share the
+  // factor, that is a constant, which the compiler keeps in a register.
+  template <class Use>
+  TSA_KERNEL_FN void with_row(int64_t t, int first_word, int end_word, const Use& use) {
+    const auto is_wanted = [=](int w) {
+      return w < Words::kCos || (w >= first_word && w < end_word);
+    };
+    if (first_.lane_stride == 0) {
+      const Scalar* row = static_cast<const Scalar*>(first_.data) + t * first_.row_stride;
+      typename Lanes::Value shared[kMaxWords];
+      for (int w = 0; w < words(); ++w) {
+        if (is_wanted(w)) shared[w] = Lanes::broadcast(row[w * plane_stride_]);
+      }
+      use([&](int w, int64_t) TSA_INLINE { return shared[w]; });
+    } else {
+      const Scalar* rows[kMaxWords];
+      for (int w = 0; w < words(); ++w) {
+        if (is_wanted(w)) rows[w] = planes[w].read(t);
+      }
+      use([&](int w, int64_t lane) TSA_INLINE { return Lanes::load(rows[w] + lane); });
+    }
+  }
+
+  template <class Word>
+  TSA_KERNEL_FN void load_rotations(typename Steps::Step& step, const Word& word,
+                                    int64_t lane) const {
+    step.scale = Lanes::real(word(Words::kScale, lane));
+    step.inverse_pivot = Lanes::real(word(Words::kInversePivot, lane));
+    for (int i = 0; i < width_.lower; ++i) {
+      step.cos[i] = word(Words::kCos + i, lane);
+      step.sin[i] = word(first_sin() + i, lane);
+    }
+  }
+
+  template <class Word>
+  TSA_KERNEL_FN void load_upper(typename Lanes::Value* upper, const Word& word,
+                                int64_t lane) const {
+    for (int j = 0; j < 2 * width_.lower; ++j) upper[j] = word(first_upper() + j, lane);
+  }
+
+  TileRows<Scalar> planes[kMaxWords];
+
+ private:
+  const Width width_;
+  Strided first_;
+  int64_t plane_stride_;
+};
+
+}  // namespace CPU_CAPABILITY
+}  // namespace tsa::cpu

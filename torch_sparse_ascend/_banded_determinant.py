@@ -1,0 +1,131 @@
+"""The log-determinant of a band matrix, from its stored factor, and its derivatives.
+
+Its gradient is the band of A^-T. The derivative of that along E is, with a minus sign, the band of
+(A^-1 E A^-1)^T, which is a block of the inverse of [[A, E], [0, A]]. Interleaved, that is a band
+matrix too, so each further order is the same sweep at twice the width.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ._autograd import MaybeTensors, register_derivatives
+from ._banded_rules import register_vmap
+from ._native import library, ops
+
+_log_det, _inverse = ops._banded_log_det.default, ops._banded_inverse.default
+
+# These follow csrc/portable/banded_factor.h.
+_SCALE, _INVERSE_PIVOT, _COS = range(3)
+_MAX_HALF_BANDWIDTH = 17
+
+
+def _half_bandwidth(factor: Tensor) -> int:
+    return factor.shape[0] // 4
+
+
+def _is_singular(factor: Tensor) -> Tensor:
+    return (factor[_INVERSE_PIVOT, :-1].real == torch.inf).any(0)
+
+
+def determinant_sign(factor: Tensor) -> Tensor:
+    """Pivots are positive and rotations have determinant 1, except in the last steps.
+
+    There, a rotation with one of the virtual zero rows just multiplies the pivot row by its cosine.
+    """
+    k = _half_bandwidth(factor)
+    sign = torch.ones_like(factor[0, 0])
+    for before_end in range(1, k + 1):
+        for rotation in range(before_end - 1, k):
+            sign = sign * factor[_COS + rotation, -1 - before_end]
+    return sign.sgn().masked_fill(_is_singular(factor), 0)
+
+
+def _compute_log_det(bands: Sequence[Tensor], factor: Tensor) -> Tensor:
+    """log|det A|, and for complex matrices the angle of det A as its imaginary part."""
+    k = _half_bandwidth(factor)
+    logs = factor[_SCALE, : -1 - k].real.log() + factor[_INVERSE_PIVOT, k:-1].real.log()
+    magnitude = (-logs.sum(0)).masked_fill(_is_singular(factor), -torch.inf)
+    return (
+        torch.complex(magnitude, determinant_sign(factor).angle())
+        if factor.is_complex()
+        else magnitude
+    )
+
+
+def _inside_matrix(bands: MaybeTensors, like: Tensor) -> Tensor:
+    """Stacked and broadcast like `like`, [2k + 1, m, *batch], with zeros for whatever is not there."""
+    count, m = like.shape[:2]
+    zero = like.new_zeros(())
+    stacked = torch.stack(
+        [(zero if b is None else b.to(like.dtype)).expand(like.shape[1:]) for b in bands]
+    )
+    offsets = torch.arange(count, device=like.device) - count // 2
+    column = offsets[:, None] + torch.arange(m, device=like.device)
+    is_outside = (column < 0) | (column >= m)
+    return stacked.masked_fill(is_outside.reshape(count, m, *(1,) * (like.dim() - 2)), 0)
+
+
+def _inverse_tangent(bands: Sequence[Tensor], inverse: Tensor, change: MaybeTensors) -> Tensor:
+    k = len(bands) // 2
+    if 2 * k + 1 > _MAX_HALF_BANDWIDTH:
+        raise NotImplementedError(
+            f"slogdet: this derivative needs half-bandwidth {2 * k + 1}, and the limit is "
+            f"{_MAX_HALF_BANDWIDTH}; each order, and periodicity, doubles it"
+        )
+    if inverse.shape[1] == 0:
+        return torch.zeros_like(inverse)
+    a, e = _inside_matrix(bands, inverse), _inside_matrix(change, inverse)
+    # The result is linear in E, but a large E would spoil the row scaling.
+    size_a, size_e = (matrix.detach().abs().amax((0, 1)) for matrix in (a, e))
+    shrink = 2**-12 * size_a / size_e.where(size_e > 0, size_a)
+    e, zero = e * shrink, torch.zeros_like(a[0])
+
+    def interleave(even: Tensor, odd: Tensor) -> Tensor:
+        return torch.stack([even, odd], 1).reshape(2 * len(even), *even.shape[1:])
+
+    doubled = [interleave(zero, zero)]
+    for j in range(2 * k + 1):
+        doubled += [interleave(a[j], a[j]), interleave(e[j], zero)]
+    block: Tensor = _inverse(doubled, ops._banded_factor([band.detach() for band in doubled]))
+    return block[:-1:2, 1::2] / shrink
+
+
+class _LogDetDerivatives:
+    def __init__(self, bands: Sequence[Tensor], factor: Tensor) -> None:
+        pass
+
+    def save(self, args: Sequence[Any], output: Tensor) -> MaybeTensors:
+        return args
+
+    def backward(self, saved: Any, grad: Tensor, needed: Sequence[bool]) -> MaybeTensors:
+        inverse = _inverse(saved[:-1], saved[-1])
+        return _inside_matrix((grad * inverse.conj()).unbind(), inverse).unbind()
+
+    def jvp(self, saved: Any, tangents: MaybeTensors) -> Tensor:
+        inverse: Tensor = _inverse(saved[:-1], saved[-1])
+        return (inverse * _inside_matrix(tangents[:-1], inverse)).sum((0, 1))
+
+
+class _InverseDerivatives(_LogDetDerivatives):
+    """As the Hessian of the log-determinant, its Jacobian is symmetric."""
+
+    def save(self, args: Sequence[Any], output: Tensor) -> MaybeTensors:
+        return (*args[:-1], output)
+
+    def backward(self, saved: Any, grad: Tensor, needed: Sequence[bool]) -> MaybeTensors:
+        return (
+            _inverse_tangent(saved[:-1], saved[-1], grad.conj().unbind()).conj_physical().unbind()
+        )
+
+    def jvp(self, saved: Any, tangents: MaybeTensors) -> Tensor:
+        return _inverse_tangent(saved[:-1], saved[-1], tangents[:-1])
+
+
+library.impl(_log_det, _compute_log_det, "CompositeExplicitAutograd")
+register_derivatives(_log_det, _LogDetDerivatives)
+register_derivatives(_inverse, _InverseDerivatives)
+register_vmap(_log_det)
+register_vmap(_inverse)

@@ -1,0 +1,129 @@
+"""Brings bands, in the forms that users have them, into the ops' layout: [m, *batch]."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+Band = Tensor | float | complex
+MAX_HALF_BANDWIDTH = 8
+
+
+def check_list(op: str, bands: Sequence[Band]) -> None:
+    if not isinstance(bands, list | tuple):
+        raise TypeError(
+            f"{op}: bands is a {type(bands).__name__}; it must be a list of bands, lowest first and "
+            "indexed by row. For a tensor stacked that way, pass list(bands). SciPy's `ab` is "
+            "indexed by column: pass [ab[k - j].roll(-j, -1) for j in range(-k, k + 1)]"
+        )
+    if len(bands) % 2 == 0 or len(bands) > 2 * MAX_HALF_BANDWIDTH + 1:
+        raise ValueError(
+            f"{op}: there are {len(bands)} bands; it must be an odd number up to "
+            f"{2 * MAX_HALF_BANDWIDTH + 1}, with the diagonal in the middle. A missing band is 0"
+        )
+    for index, band in enumerate(bands):
+        if not isinstance(band, Tensor | int | float | complex):
+            raise TypeError(
+                f"{op}: bands[{index}] is a {type(band).__name__}; it must be a tensor or a number"
+            )
+
+
+def system_axis(op: str, name: str, rank: int, dim: int) -> int:
+    if not -rank <= dim < rank:
+        raise ValueError(f"{op}: dim is {dim} but {name} has {rank} axes; it must be one of them")
+    return dim % rank
+
+
+def systems_first(tensor: Tensor, axis: int, rank: int) -> Tensor:
+    """[m, *batch] with `rank` axes. Missing batch axes come first, as in broadcasting."""
+    moved = tensor.movedim(axis, 0) if axis else tensor
+    return moved if moved.dim() == rank else moved[(slice(None), *(None,) * (rank - moved.dim()))]
+
+
+def as_scalar(op: str, name: str, value: Band, like: Tensor) -> Tensor:
+    """A number or a 0-d tensor in the dtype and on the device of `like`, as torch would take it."""
+    is_complex = value.is_complex() if isinstance(value, Tensor) else isinstance(value, complex)
+    if is_complex and not like.is_complex():
+        raise TypeError(f"{op}: {name} is complex; for {like.dtype} it must be real")
+    if isinstance(value, Tensor):
+        return value.to(like.device, like.dtype)
+    # Unlike torch.full, this does not recompile when the number changes.
+    return like.new_ones(()) * value if torch.compiler.is_compiling() else like.new_full((), value)
+
+
+def _with_m_rows(op: str, name: str, band: Tensor, offset: int, m: int, periodic: bool) -> Tensor:
+    length, diagonal_length = band.shape[0], max(m - abs(offset), 0)
+    if length == m:
+        return band
+    if length == 1:
+        return band.expand(m, *band.shape[1:])
+    if length == diagonal_length and not periodic:
+        before, after = (m - length, 0) if offset < 0 else (0, m - length)
+        return torch.constant_pad_nd(band, [0, 0] * (band.dim() - 1) + [before, after])
+    choices = f"{m}" if periodic or offset == 0 else f"{m}, or {diagonal_length} as a diagonal has"
+    raise ValueError(
+        f"{op}: {name} has {length} entries along dim; it must have {choices}. A 1-D band always "
+        "runs along dim: to give each system its own number, keep dim as an axis of size 1"
+    )
+
+
+def normalise(
+    op: str, bands: Sequence[Band], like: Tensor, m: int, dim: int, periodic: bool
+) -> list[Tensor]:
+    """At least three bands, all [m, *batch] and of one rank, which broadcast with `like`."""
+    axis = system_axis(op, "the vector", like.dim(), dim)
+    rank = max(like.dim(), *(band.dim() if isinstance(band, Tensor) else 0 for band in bands))
+    batch = [1] * (rank - like.dim()) + [n for a, n in enumerate(like.shape) if a != axis]
+    result = []
+    for index, given in enumerate(bands if len(bands) > 1 else (0, *bands, 0)):
+        offset = index - max(len(bands) // 2, 1)
+        name = f"bands[{offset + len(bands) // 2}]"
+        if not isinstance(given, Tensor) or given.dim() == 0:
+            result.append(as_scalar(op, name, given, like).expand(m, *(1,) * (rank - 1)))
+            continue
+        if given.dim() not in (1, like.dim()) and axis != like.dim() - 1:
+            raise ValueError(
+                f"{op}: {name} has shape {list(given.shape)}, beside a tensor of shape "
+                f"{list(like.shape)}; unless dim is the last axis, it must be 1-D or have "
+                f"{like.dim()} axes. Add axes of size 1 with unsqueeze"
+            )
+        band = systems_first(given, axis if given.dim() == like.dim() else given.dim() - 1, rank)
+        for a, size in enumerate(band.shape[1:]):
+            if size != 1 and batch[a] != 1 and size != batch[a]:
+                raise ValueError(
+                    f"{op}: {name} has shape {list(given.shape)}; its axes other than dim must "
+                    f"broadcast with the other arguments', {batch}"
+                )
+            batch[a] = batch[a] if size == 1 else size
+        result.append(_with_m_rows(op, name, band, offset, m, periodic))
+    return result
+
+
+def infer_size(op: str, bands: Sequence[Band], dim: int, periodic: bool) -> tuple[Tensor, int]:
+    """The band of the highest rank, and m, for a matrix that comes without a vector."""
+    middle = len(bands) // 2
+    tensors = {j: b for j, b in enumerate(bands, -middle) if isinstance(b, Tensor) and b.dim() > 0}
+    if not tensors:
+        raise ValueError(f"{op}: no band tells the size; give the diagonal as d.expand(m)")
+    widest = next(iter(tensors.values()))
+    for band in tensors.values():
+        widest = band if band.dim() > widest.dim() else widest
+    if widest.dim() > 1:
+        system_axis(op, "the widest band", widest.dim(), dim)
+    lengths = {
+        offset: band.shape[dim if band.dim() == widest.dim() > 1 else -1]
+        for offset, band in tensors.items()
+    }
+    telling = {offset: length for offset, length in lengths.items() if length != 1}
+    if 0 in telling or not telling:
+        return widest, telling.get(0, 1)
+
+    first, length = next(iter(telling.items()))
+    candidates = [length] if periodic else [length, length + abs(first)]
+    fitting = [m for m in candidates if all(n in (m, m - abs(j)) for j, n in telling.items())]
+    if len(fitting) > 1:
+        raise ValueError(
+            f"{op}: the bands fit both m = {fitting[0]} and m = {fitting[1]}; give the diagonal "
+            "with all m entries, as d.expand(m)"
+        )
+    return widest, (fitting or candidates)[0]

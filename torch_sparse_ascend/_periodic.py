@@ -1,0 +1,55 @@
+"""Periodic systems. In the order 0, m-1, 1, m-2, ... they are plain bands of twice the width.
+
+That holds for every regular matrix, unlike a low-rank correction of the matrix without its corners.
+"""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from ._autocast import HALF_TYPES
+
+
+def _place_of(index: Tensor, m: int) -> Tensor:
+    return torch.minimum(2 * index, 2 * (m - index) - 1)
+
+
+def _take(tensor: Tensor, axis: int, index: Tensor) -> Tensor:
+    if axis < tensor.dim() - 1:
+        return tensor.index_select(axis, index)
+    # Along the last axis, index_select runs on one thread.
+    return tensor.gather(axis, index.expand(tensor.shape))
+
+
+def fold(vector: Tensor, axis: int) -> Tensor:
+    m = vector.shape[axis]
+    place = torch.arange(m, device=vector.device)
+    return _take(vector, axis, torch.where(place % 2 == 0, place // 2, m - 1 - place // 2))
+
+
+def unfold(vector: Tensor, axis: int) -> Tensor:
+    m = vector.shape[axis]
+    return _take(vector, axis, _place_of(torch.arange(m, device=vector.device), m))
+
+
+def fold_bands(bands: Sequence[Tensor]) -> list[Tensor]:
+    """Takes and gives [m, *batch]. Wrapped slots that coincide add."""
+    k, stacked = len(bands) // 2, torch.stack(torch.broadcast_tensors(*bands))
+    m, batch = stacked.shape[1], stacked.shape[2:]
+    row = torch.arange(m, device=stacked.device)
+    column = (row + torch.arange(-k, k + 1, device=stacked.device)[:, None]) % max(m, 1)
+    slot = (_place_of(column, m) - _place_of(row, m) + 2 * k) * m + _place_of(row, m)
+    folded = stacked.new_zeros((4 * k + 1) * m, *batch)
+    folded = folded.index_add(0, slot.reshape(-1), stacked.reshape((2 * k + 1) * m, *batch))
+    return list(folded.reshape(4 * k + 1, m, *batch).unbind())
+
+
+def wrap_around(bands: Sequence[Tensor], x: Tensor, transpose: bool) -> Tensor:
+    """The product of a periodic matrix and x, all [m, *batch]."""
+    wide = x.float() if x.dtype in HALF_TYPES else x
+    terms = [
+        (wide * band).roll(offset, 0) if transpose else wide.roll(-offset, 0) * band
+        for offset, band in enumerate(bands, -(len(bands) // 2))
+    ]
+    return sum(terms[1:], terms[0]).to(x.dtype)

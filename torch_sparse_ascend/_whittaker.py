@@ -1,0 +1,134 @@
+"""The Whittaker smoother, in a form that float32 can solve.
+
+The usual bands W + lam D'D lose the weights to rounding once lam is large. With u = s D z and
+s = sqrt(lam), the same z solves [[W, s D'], [s D, -I]] (z, u) = (W y, 0), whose entries are the
+data themselves. Interleaving z and u gives that half-bandwidth 3.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ._autocast import HALF_TYPES, solve_dtype
+from ._bands import as_scalar, system_axis, systems_first
+from ._native import library, ops
+
+
+@torch.library.custom_op("sparse_ascend::_zero_unless_negative", mutates_args=())
+def _zero_unless_negative(values: Tensor, name: str) -> Tensor:
+    """A check that compiles and maps. It returns 0 so that a graph has a reason to keep it."""
+    if (values < 0).any():
+        raise ValueError(
+            f"whittaker: {name} has {values[values < 0][0].item():g}; it must not be negative"
+        )
+    return values.new_zeros(())
+
+
+@_zero_unless_negative.register_fake
+def _(values: Tensor, name: str) -> Tensor:
+    return values.new_zeros(())
+
+
+def _map_check(info: Any, axes: Any, values: Tensor, name: str) -> tuple[Tensor, None]:
+    return _zero_unless_negative(values, name), None
+
+
+torch.library.register_vmap(_zero_unless_negative, _map_check, lib=library)
+
+
+def _like_y(name: str, given: Tensor | float, y: Tensor, axis: int) -> Tensor:
+    """`given` as [m or 1, *batch], with at least the rank of y."""
+    if not isinstance(given, Tensor) or given.dim() == 0:
+        return as_scalar("whittaker", name, given, y).reshape((1,) * y.dim())
+    if given.device != y.device:
+        raise ValueError(
+            f"whittaker: {name} is on {given.device}; it must be on {y.device}, with y"
+        )
+    if given.is_complex():
+        raise TypeError(f"whittaker: {name} has dtype {given.dtype}; it must be real")
+    if name == "weights" and given.dim() == 1:
+        moved = systems_first(given, 0, y.dim())
+    elif given.dim() == y.dim() or axis == y.dim() - 1:
+        moved = systems_first(given, axis - y.dim(), max(given.dim(), y.dim()))
+    elif name == "lam" and given.dim() < y.dim():
+        moved = given[(None,) * (y.dim() - given.dim())].movedim(axis, 0)
+    else:
+        raise ValueError(
+            f"whittaker: {name} has shape {list(given.shape)} and y {list(y.shape)}; unless dim is "
+            "the last axis they must have one rank. Add axes of size 1 with unsqueeze"
+        )
+    lengths = (1,) if name == "lam" else (1, y.shape[axis])
+    batches = zip(reversed(moved.shape[1:]), reversed(y.movedim(axis, 0).shape[1:]), strict=False)
+    if moved.shape[0] not in lengths or any(a != b and a != 1 and b != 1 for a, b in batches):
+        raise ValueError(
+            f"whittaker: {name} has shape {list(given.shape)}; it must broadcast against y, "
+            f"{list(y.shape)}, with size {lengths[-1]} along dim"
+        )
+    return moved.to(y.dtype)
+
+
+def _interleave(even: Tensor, odd: Tensor) -> Tensor:
+    pairs = torch.stack(torch.broadcast_tensors(even, odd), 1)
+    return pairs.reshape(2 * pairs.shape[0], *pairs.shape[2:])
+
+
+def _smooth(y: Tensor, lam: Tensor, weights: Tensor | None) -> Tensor:
+    is_missing = y.isnan()
+    w = (~is_missing).to(y.dtype) if weights is None else torch.where(is_missing, 0, weights)
+    if y.is_cpu:
+        lam = lam + _zero_unless_negative(lam.detach(), "lam")
+    if weights is not None:
+        if y.is_cpu:
+            lam = lam + _zero_unless_negative(w.detach(), "weights")
+        # Neither this scale nor the level below changes z, so they need no derivatives.
+        largest = w.detach().amax(0, keepdim=True)
+        w, lam = w / largest, lam / largest
+    y = torch.where(is_missing, 0, y)
+    level = ((w * y).sum(0, keepdim=True) / w.sum(0, keepdim=True)).detach()
+
+    # Splitting lam as s * (lam / s) keeps its derivative finite at 0.
+    s = torch.where(lam > 0, lam, 1).detach().sqrt()
+    m = y.shape[0]
+    row = torch.arange(m, device=y.device).reshape(m, *(1,) * (y.dim() - 1))
+    zero = torch.zeros_like(row, dtype=y.dtype)
+
+    def has_difference(shift: int) -> Tensor:
+        return ((row + shift >= 1) & (row + shift <= m - 2)).to(y.dtype)
+
+    down, across = has_difference(0) * s, lam / s
+    gap = y.new_zeros(()).expand(2 * m, *row.shape[1:])
+    bands = [
+        *(_interleave(zero, down), gap, _interleave(has_difference(-1) * across, -2 * down)),
+        _interleave(w, zero - 1),
+        *(_interleave(-2 * has_difference(0) * across, down), gap),
+        _interleave(has_difference(1) * across, zero),
+    ]
+    solution: Tensor = ops._banded_solve.default(bands, _interleave(w * (y - level), zero))
+    return solution[::2] + level
+
+
+def whittaker(
+    y: Tensor, lam: Tensor | float, weights: Tensor | None = None, *, dim: int = -1
+) -> Tensor:
+    """The `z` that minimises `sum(weights * (z - y)^2) + lam * sum(diff(z, 2)^2)` along `dim`.
+
+    NaN in `y` is a missing value. `lam` is a number, or a tensor that broadcasts against `y` with
+    size 1 along `dim`. `weights` is laid out like `y`, or is 1-D and runs along `dim`.
+    """
+    axis = system_axis("whittaker", "y", y.dim(), dim)
+    if not y.is_floating_point():
+        raise NotImplementedError(
+            f"whittaker: y has dtype {y.dtype}; it must be real floating point"
+        )
+    wide = y.float() if y.dtype in HALF_TYPES else y
+    given = [_like_y("lam", lam, wide, axis)]
+    given += [] if weights is None else [_like_y("weights", weights, wide, axis)]
+    if y.shape[axis] == 0:
+        return y.clone()
+    rank = max(tensor.dim() for tensor in given)
+    penalty, *others = (systems_first(tensor, 0, rank) for tensor in given)
+    z = _smooth(
+        systems_first(wide, axis, rank).contiguous(), penalty, others[0] if others else None
+    )
+    return z.movedim(0, axis + rank - y.dim()).to(solve_dtype(y)).contiguous()
