@@ -18,10 +18,14 @@ _scratch = tempfile.TemporaryDirectory()
 
 
 @functools.cache
-def library_path() -> str:
-    path = f"{_scratch.name}/libkernels.so"
-    subprocess.run(["bisheng", *FLAGS, *SOURCES.glob("*.asc"), "-o", path], check=True)
+def build(folder: Path, *flags: str) -> str:
+    path = f"{_scratch.name}/lib{folder.name}.so"
+    subprocess.run(["bisheng", *FLAGS, *flags, *folder.glob("*.asc"), "-o", path], check=True)
     return path
+
+
+def library_path() -> str:
+    return build(SOURCES)
 
 
 def library() -> ctypes.CDLL:

@@ -20,7 +20,7 @@ def test_a_double_buffered_kernel_and_its_counts():
     assert torch.equal(y, 2 * x)
     (twice,) = launches
     assert twice.kernel == "twice"
-    assert twice.cores == 3 * [stand_in.Counts(5 * 256, 5 * 256, 0, 5, 5 * 64)]
+    assert twice.cores == 3 * [stand_in.Counts(5 * 256, 5 * 256, 0, 5, 5 * 64, 0)]
     assert twice.total.vector_elements == x.numel()
     assert (twice.bytes_read(x), twice.bytes_written(x)) == (x.nbytes, 0)
     assert (twice.bytes_read(y), twice.bytes_written(y[1, 3:])) == (0, 61 * 4)

@@ -18,6 +18,7 @@ class Counts(NamedTuple):
     scalar_gm_reads: int
     vector_instructions: int
     vector_elements: int
+    cube_multiply_adds: int
 
 
 # Bytes that one core read and wrote the same number of times, sorted by `begin`.

@@ -38,6 +38,7 @@ class _Settings(ctypes.Structure):
     _fields_ = (
         ("soc_name", ctypes.c_char * 64),
         ("vector_cores", ctypes.c_int32),
+        ("cube_cores", ctypes.c_int32),
         ("flush_subnormals", ctypes.c_bool),
         ("perturb_ulp", ctypes.c_bool),
     )
@@ -47,18 +48,21 @@ class _Settings(ctypes.Structure):
 def configure(
     *,
     vector_cores: int | None = None,
+    cube_cores: int | None = None,
     flush_subnormals: bool | None = None,
     perturb_ulp: bool | None = None,
     soc_name: str | None = None,
 ) -> Iterator[None]:
     """Changes the device for the launches made inside the block. None leaves a setting as it is."""
-    if vector_cores is not None and vector_cores < 1:
-        raise ValueError(f"configure: vector_cores must be at least 1, got {vector_cores}")
+    core_counts = {"vector_cores": vector_cores, "cube_cores": cube_cores}
+    for name, count in core_counts.items():
+        if count is not None and count < 1:
+            raise ValueError(f"configure: {name} must be at least 1, got {count}")
     if soc_name is not None and len(soc_name.encode()) >= _Settings.soc_name.size:
         raise ValueError(f"configure: soc_name is too long: {soc_name!r}")
     settings = _Settings.in_dll(library(), "stand_in_settings")
     changes = {
-        "vector_cores": vector_cores,
+        **core_counts,
         "flush_subnormals": flush_subnormals,
         "perturb_ulp": perturb_ulp,
         "soc_name": None if soc_name is None else soc_name.encode(),

@@ -33,6 +33,7 @@ COMPILE_FLAGS = [
 
 # Literals are matched only so that their contents are skipped.
 LITERAL_OR_LAUNCH = re.compile(r""""(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])'|(?<!operator)<<<""")
+CUBE_KERNEL = re.compile(r"\b__cube__\b([^{;]*\{)")
 NAME_BACKWARDS = re.compile(r"\s*\w+(?:::\w+)*(?:::)?")
 
 
@@ -131,7 +132,8 @@ def compile_pass(job: Job, source: str, stem: Path, flags: list[str]) -> Path:
         *(f"-DSTAND_IN_ARCH={job.arch}", f'-DSTAND_IN_UNIT="{stem.parent}"'),
         *("-include", "model/builtins.h", "-E", "-x", "c++", source, "-o", preprocessed),
     )
-    preprocessed.write_text(rewrite_launches(preprocessed.read_text("utf-8")), "utf-8")
+    text = CUBE_KERNEL.sub(r"\1 ::stand_in::enter_cube_kernel();", preprocessed.read_text("utf-8"))
+    preprocessed.write_text(rewrite_launches(text), "utf-8")
     run(*compiler, "-c", preprocessed, "-o", compiled)
     return compiled
 

@@ -29,6 +29,28 @@ struct Bench {
   LocalTensor<float> a, b;
 };
 
+// Two tensors in GM, and one of kCubeBytes in each of the cube's memories.
+struct CubeBench {
+  static constexpr uint32_t kCubeBytes = 32 << 10;
+
+  __aicore__ inline CubeBench(__gm__ float* input, __gm__ float* output) {
+    x.SetGlobalBuffer(input);
+    y.SetGlobalBuffer(output);
+  }
+
+  template <TPosition position>
+  __aicore__ inline LocalTensor<float> Buffer(uint32_t bytes = kCubeBytes) {
+    TBuf<position> buffer;
+    pipe.InitBuffer(buffer, bytes);
+    return buffer.template Get<float>();
+  }
+
+  TPipe pipe;
+  GlobalTensor<float> x, y;
+  LocalTensor<float> l1 = Buffer<TPosition::A1>(), a = Buffer<TPosition::A2>(),
+                     b = Buffer<TPosition::B2>(), c = Buffer<TPosition::CO1>();
+};
+
 template <typename T>
 __aicore__ inline void Load(LocalTensor<T> dst, GlobalTensor<T> src, uint32_t count = kCount) {
   DataCopyPad(dst, src, {1, count * uint32_t{sizeof(T)}, 0, 0, 0}, DataCopyPadExtParams<T>{});
@@ -46,13 +68,15 @@ __aicore__ inline void Sync() {
   WaitFlag<event>(id);
 }
 
-// The body that follows is a member of a Bench, and `option` is the launcher's last argument.
-#define KERNEL(name, option)                                                      \
+// The body that follows is a member of the bench, and `option` is the launcher's last argument.
+#define KERNEL(name, option) KERNEL_ON(__vector__, Bench, name, option)
+#define CUBE_KERNEL(name, option) KERNEL_ON(__cube__, CubeBench, name, option)
+#define KERNEL_ON(kind, Bench, name, option)                                      \
   struct name##_body : Bench {                                                    \
     using Bench::Bench;                                                           \
     __aicore__ inline void Run(int option);                                       \
   };                                                                              \
-  __global__ __vector__ void name(__gm__ float* x, __gm__ float* y, int value) {  \
+  __global__ kind void name(__gm__ float* x, __gm__ float* y, int value) {        \
     name##_body(x, y).Run(value);                                                 \
   }                                                                               \
   extern "C" void launch_##name(uint32_t blocks, float* x, float* y, int value) { \

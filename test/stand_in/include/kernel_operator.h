@@ -5,6 +5,7 @@
 #include "model/cast.h"
 #include "model/compare.h"
 #include "model/copy.h"
+#include "model/cube.h"
 #include "model/gather.h"
 #include "model/pipe.h"
 #include "model/repeats.h"

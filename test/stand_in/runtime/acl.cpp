@@ -35,8 +35,8 @@ aclError synchronize() {
 }
 
 aclError core_limit(aclrtDevResLimitType type, uint32_t* value) {
-  return give(
-      value, type == ACL_RT_DEV_RES_CUBE_CORE ? chip().cube_cores : stand_in_settings.vector_cores);
+  return give(value, type == ACL_RT_DEV_RES_CUBE_CORE ? stand_in_settings.cube_cores
+                                                      : stand_in_settings.vector_cores);
 }
 
 }  // namespace
@@ -67,7 +67,7 @@ aclError aclrtGetDeviceInfo(uint32_t, aclrtDevAttr attribute, int64_t* value) {
   switch (attribute) {
     case ACL_DEV_ATTR_AICORE_CORE_NUM:
     case ACL_DEV_ATTR_CUBE_CORE_NUM:
-      return give(value, chip().cube_cores);
+      return give(value, stand_in_settings.cube_cores);
     case ACL_DEV_ATTR_VECTOR_CORE_NUM:
       return give(value, stand_in_settings.vector_cores);
     case ACL_DEV_ATTR_L2_CACHE_SIZE:
@@ -84,7 +84,7 @@ aclError aclrtGetDeviceInfo(uint32_t, aclrtDevAttr attribute, int64_t* value) {
 aclError aclGetDeviceCapability(uint32_t, aclDeviceInfo info, int64_t* value) {
   switch (info) {
     case ACL_DEVICE_INFO_AI_CORE_NUM:
-      return give(value, chip().cube_cores);
+      return give(value, stand_in_settings.cube_cores);
     case ACL_DEVICE_INFO_VECTOR_CORE_NUM:
       return give(value, stand_in_settings.vector_cores);
     case ACL_DEVICE_INFO_L2_SIZE:

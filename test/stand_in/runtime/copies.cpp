@@ -34,7 +34,7 @@ void transfer(pipe_t pipe, Local local, Global global, const Rows& rows, size_t 
 
   core.ordering.issue(pipe);
   for (size_t row = 0; row < rows.count; ++row) {
-    ub.access(core.ordering, {local, ub_row_bytes}, /*writes=*/loads);
+    memories[kUB].access(core.ordering, {local, ub_row_bytes}, /*writes=*/loads);
     core.gm.access(core.ordering, global.address, rows.bytes);
     move(local.data, reinterpret_cast<std::byte*>(global.address));
     local.data += ub_pitch;

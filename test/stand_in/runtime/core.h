@@ -5,14 +5,15 @@
 #include <vector>
 
 #include "global_memory.h"
+#include "local_memory.h"
 #include "ordering.h"
-#include "unified_buffer.h"
 
 namespace stand_in {
 
 // _counts.py has the same layout.
 struct Counts {
   uint64_t gm_bytes_read, gm_bytes_written, scalar_gm_reads, vector_instructions, vector_elements;
+  uint64_t cube_multiply_adds;
 };
 
 struct Queue {
@@ -34,6 +35,7 @@ struct Queue {
 
 struct Core {
   int64_t index = 0, count = 0;
+  bool is_cube = false, adds_atomically = false;
   const char* call = nullptr;  // the Ascend C call being checked, for messages
   Counts counts{};
   Ordering ordering;
@@ -41,12 +43,12 @@ struct Core {
 
   void* pipe = nullptr;
   int buffer_count = 0;
+  int library_flags = 0;  // M_MTE1 flags that TPipe holds, from id 0 on
   std::deque<Queue> queues;
   uint8_t taken_event_ids[kPipes][kPipes]{};  // one bit per id
 };
 
 extern Core core;
-extern UnifiedBuffer ub;
 
 // Names the current call in any violation found while it lives.
 struct Call {

@@ -6,8 +6,6 @@
 #include <mutex>
 #include <utility>
 
-#include "model/machine.h"
-
 namespace stand_in {
 namespace {
 
@@ -28,12 +26,13 @@ State& state = *new State;
 
 }  // namespace
 
-Settings stand_in_settings = is_950() ? Settings{"Ascend950PR_9589", 64, false, false}
-                                      : Settings{"Ascend910B1", 48, false, false};
+Settings stand_in_settings = is_950() ? Settings{"Ascend950PR_9589", 64, 32, false, false}
+                                      : Settings{"Ascend910B1", 48, 24, false, false};
 
 const Chip& chip() {
   static const Chip chip =
-      is_950() ? Chip{3510, 32, 128 << 20, 248 << 10} : Chip{2201, 24, 192 << 20, 184 << 10};
+      is_950() ? Chip{3510, 128 << 20, {248 << 10, 512 << 10, 64 << 10, 64 << 10, 256 << 10}}
+               : Chip{2201, 192 << 20, {184 << 10, 512 << 10, 64 << 10, 64 << 10, 128 << 10}};
   return chip;
 }
 

@@ -5,20 +5,21 @@
 #include <cstdint>
 #include <string>
 
+#include "model/machine.h"
+
 namespace stand_in {
 
 struct Chip {
   int arch;
-  int cube_cores;
   int64_t l2_bytes;
-  size_t ub_bytes;  // without the part that Ascend C reserves
+  size_t memory_bytes[kMemories];  // without the part of UB that Ascend C reserves
 };
 const Chip& chip();
 
 // Changed from Python, by configure(); _runtime.py has the same layout.
 struct Settings {
   char soc_name[64];
-  int32_t vector_cores;
+  int32_t vector_cores, cube_cores;
   bool flush_subnormals;
   bool perturb_ulp;
 };

@@ -55,7 +55,8 @@ GlobalHistory::Intervals::iterator GlobalHistory::split_at(uintptr_t address) {
 void GlobalHistory::access(const Ordering& ordering, uintptr_t begin, size_t bytes) {
   const uintptr_t end = begin + bytes;
   const pipe_t pipe = ordering.pipe();
-  const bool writes = pipe == PIPE_MTE3;
+  const bool writes = pipe == PIPE_MTE3 || pipe == PIPE_FIX;
+  if (writes) store_pipe_ = pipe;
 
   split_at(end);
   for (auto it = split_at(begin); begin < end; begin = it++->second.end) {
@@ -68,8 +69,8 @@ void GlobalHistory::access(const Ordering& ordering, uintptr_t begin, size_t byt
     if (pipe == PIPE_S && interval.writes) {
       fail("scalar-gm", "reads GM that this launch wrote, through a cache that may be stale");
     }
-    if (ordering.races_with(PIPE_MTE3, interval.last_store)) {
-      ordering.fail_hazard("GM", writes, PIPE_MTE3, /*other_wrote=*/true);
+    if (ordering.races_with(store_pipe_, interval.last_store)) {
+      ordering.fail_hazard("GM", writes, store_pipe_, /*other_wrote=*/true);
     }
     if (writes && ordering.races_with(PIPE_MTE2, interval.last_load)) {
       ordering.fail_hazard("GM", writes, PIPE_MTE2, /*other_wrote=*/false);

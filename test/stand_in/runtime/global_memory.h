@@ -22,7 +22,7 @@ void check_cores_apart(std::vector<Span>& spans);
 // One core's accesses.
 class GlobalHistory {
  public:
-  // Checks an access by the current instruction and records it. MTE3 writes; other pipes read.
+  // Checks an access by the current instruction and records it. MTE3 and FIX write.
   void access(const Ordering& ordering, uintptr_t begin, size_t bytes);
   void append_spans(uint64_t core, std::vector<Span>& spans) const;
 
@@ -38,6 +38,7 @@ class GlobalHistory {
   Intervals::iterator split_at(uintptr_t address);
 
   Intervals intervals_;
+  pipe_t store_pipe_ = PIPE_MTE3;  // a core has only one
 };
 
 }  // namespace stand_in

@@ -14,10 +14,18 @@ void check_overlap(const Operand& dst, const Operand& src, Overlap allowed) {
   }
 }
 
+void check_core_has(pipe_t pipe) {
+  const bool is_vectors = pipe == PIPE_V || pipe == PIPE_MTE3;
+  const bool is_cubes = pipe == PIPE_MTE1 || pipe == PIPE_M || pipe == PIPE_FIX;
+  if (core.is_cube ? is_vectors : is_cubes) {
+    fail("core-kind", "an event names a pipe of the other kind of core");
+  }
+}
+
 void* scalar_access(const char* name, Local at, size_t bytes, bool writes) {
   const Call call(name);
   core.ordering.issue(PIPE_S);
-  ub.access(core.ordering, {at, bytes, /*alignment=*/bytes}, writes);
+  memories[kUB].access(core.ordering, {at, bytes, /*alignment=*/bytes}, writes);
   return at.data;
 }
 
@@ -40,10 +48,10 @@ bool issue_vector(const char* name, int64_t count, std::initializer_list<Operand
 
   core.ordering.issue(PIPE_V);
   for (const Operand& dst : writes) {
-    if (dst.bytes != 0) ub.access(core.ordering, dst, /*writes=*/true);
+    if (dst.bytes != 0) memories[kUB].access(core.ordering, dst, /*writes=*/true);
   }
   for (const Operand& src : reads) {
-    ub.access(core.ordering, src, /*writes=*/false);
+    memories[kUB].access(core.ordering, src, /*writes=*/false);
     for (const Operand& dst : writes) check_overlap(dst, src, overlap);
   }
   ++core.counts.vector_instructions;
@@ -72,7 +80,12 @@ const void* scalar_read(Global at, size_t bytes) {
   return reinterpret_cast<const void*>(at.address);
 }
 
-void set_flag(Event event, int id) { core.ordering.set(event, id); }
+void set_flag(Event event, int id) {
+  check_core_has(event.from);
+  check_core_has(event.to);
+  core.ordering.set(event, id);
+}
+
 void wait_flag(Event event, int id) { core.ordering.wait(event, id); }
 void pipe_barrier(pipe_t pipe) { core.ordering.barrier(pipe); }
 

@@ -13,7 +13,6 @@
 namespace stand_in {
 
 Core core;
-UnifiedBuffer ub;
 
 namespace {
 
@@ -78,6 +77,7 @@ bool register_kernel(const char* unit, const char* signature, Entry entry) {
   return true;
 }
 
+void enter_cube_kernel() { core.is_cube = true; }
 int64_t block_index() { return core.index; }
 int64_t block_count() { return core.count; }
 
@@ -92,12 +92,13 @@ void run_launch(const Launch& launch, void (*call)(Entry, void*), void* argument
       core = Core{};
       core.index = index;
       core.count = launch.blocks;
-      ub.release_all();
+      for (LocalMemory& memory : memories) memory.release_all();
 
       call(entry, arguments);
 
       check_queues_returned();
       core.ordering.check_no_flag_raised();
+      if (core.adds_atomically) fail("mode", "atomic adds are still on at exit");
       record.cores.push_back(core.counts);
       core.gm.append_spans(index, record.spans);
     }

@@ -5,7 +5,7 @@
 namespace stand_in {
 namespace {
 
-constexpr const char* kPipeNames[kPipes] = {"S", "V", "MTE2", "MTE3"};
+constexpr const char* kPipeNames[kPipes] = {"S", "V", "MTE2", "MTE3", "MTE1", "M", "FIX"};
 
 }  // namespace
 

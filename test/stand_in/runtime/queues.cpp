@@ -3,11 +3,13 @@
 #include <cstring>
 
 #include "core.h"
+#include "device.h"
 
 namespace stand_in {
 namespace {
 
 constexpr int kMaxBuffers = 64;
+constexpr Event kLibraryEvent{PIPE_M, PIPE_MTE1};
 
 using Buffer = Queue::Buffer;
 using State = Queue::State;
@@ -51,6 +53,12 @@ int free_event_id(Event event) {
 void open_pipe(void* pipe) {
   if (core.pipe != nullptr || core.buffer_count != 0) fail("pipe", "a kernel has only one TPipe");
   core.pipe = pipe;
+  // On this chip, TPipe raises three flags for the vendor's Matmul.
+  core.library_flags = core.is_cube && chip().arch == 2201 ? 3 : 0;
+  for (int id = 0; id < core.library_flags; ++id) {
+    core.taken_event_ids[kLibraryEvent.from][kLibraryEvent.to] |= 1 << id;
+    core.ordering.set(kLibraryEvent, id);
+  }
 }
 
 void close_pipe() noexcept { core.pipe = nullptr; }
@@ -60,15 +68,18 @@ void* current_pipe() {
   return core.pipe;
 }
 
-Local reserve_buffer(size_t bytes) {
+Local reserve_buffer(Memory memory, size_t bytes) {
   const Call call("InitBuffer");
   if (++core.buffer_count > kMaxBuffers)
     fail("pipe", "a kernel has at most %d buffers", kMaxBuffers);
   if (bytes == 0) fail("pipe", "a buffer cannot be empty");
-  return ub.reserve(bytes);
+  if (core.is_cube == (memory == kUB)) {
+    fail("core-kind", "UB belongs to __vector__ kernels, and L1 and L0 to __cube__ kernels");
+  }
+  return memories[memory].reserve(bytes);
 }
 
-int make_queue(Event filled, int depth, int buffers, size_t bytes) {
+int make_queue(Memory memory, Event filled, int depth, int buffers, size_t bytes) {
   int at_position = buffers;
   for (const Queue& queue : core.queues) {
     if (queue.filled.from == filled.from) at_position += queue.buffers.size();
@@ -80,7 +91,7 @@ int make_queue(Event filled, int depth, int buffers, size_t bytes) {
   Queue& queue = core.queues.emplace_back();
   queue.filled = filled;
   queue.depth = depth;
-  for (int i = 0; i < buffers; ++i) queue.buffers.push_back({reserve_buffer(bytes)});
+  for (int i = 0; i < buffers; ++i) queue.buffers.push_back({reserve_buffer(memory, bytes)});
   return core.queues.size() - 1;
 }
 
@@ -131,6 +142,7 @@ void free_to(int index, Local tensor) {
 
 // This is the work of ~TPipe, done after the kernel because a destructor cannot throw.
 void check_queues_returned() {
+  for (int id = 0; id < core.library_flags; ++id) core.ordering.wait(kLibraryEvent, id);
   for (Queue& queue : core.queues) {
     for (Buffer& buffer : queue.buffers) {
       if (buffer.state != State::kFree) fail("queue", "a tensor has not been freed at exit");

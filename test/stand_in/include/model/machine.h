@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <initializer_list>
 
-enum pipe_t { PIPE_S, PIPE_V, PIPE_MTE2, PIPE_MTE3, PIPE_ALL };
+enum pipe_t { PIPE_S, PIPE_V, PIPE_MTE2, PIPE_MTE3, PIPE_MTE1, PIPE_M, PIPE_FIX, PIPE_ALL };
 
 namespace stand_in {
 
@@ -33,6 +33,7 @@ struct Launch {
   uint64_t dynamic_ub;
 };
 void run_launch(const Launch& launch, void (*call)(Entry, void*), void* arguments);
+void enter_cube_kernel();  // bisheng.py puts this first in each __cube__ kernel
 int64_t block_index();
 int64_t block_count();
 
@@ -51,7 +52,9 @@ int free_event_id(Event event);
 
 // Memory
 
-// A place in UB, with the end of the buffer that it was derived from.
+enum Memory { kUB, kL1, kL0A, kL0B, kL0C, kMemories };
+
+// A place on chip, with the end of the buffer that it was derived from.
 struct Local {
   std::byte* data = nullptr;
   std::byte* limit = nullptr;
@@ -96,10 +99,10 @@ void store_rows(Global dst, Local src, const Rows& rows);
 void open_pipe(void* pipe);
 void close_pipe() noexcept;
 void* current_pipe();
-Local reserve_buffer(size_t bytes);
+Local reserve_buffer(Memory memory, size_t bytes);
 
 constexpr int kNoQueue = -1;
-int make_queue(Event filled, int depth, int buffers, size_t bytes);
+int make_queue(Memory memory, Event filled, int depth, int buffers, size_t bytes);
 Local allocate_from(int queue);
 void enqueue(int queue, Local tensor);
 Local dequeue(int queue);

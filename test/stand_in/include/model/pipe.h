@@ -1,4 +1,4 @@
-// TPipe, which hands out UB, and the queues and plain buffers that it fills.
+// TPipe, which hands out on-chip memory, and the queues and plain buffers that it fills.
 #pragma once
 
 #include "sync.h"
@@ -6,12 +6,29 @@
 
 namespace AscendC {
 
-enum class TPosition { VECIN, VECOUT, VECCALC };
+enum class TPosition { VECIN, VECOUT, VECCALC, A1, B1, A2, B2, CO1, C2, GM };
 using QuePosition = TPosition;
+
+struct PositionTraits {
+  stand_in::Memory memory;
+  HardEvent filled;  // what a queue's EnQue sets
+};
+
+// In the order of TPosition. The positions after these can be named, but hold no buffers.
+constexpr PositionTraits kPositions[] = {
+    {stand_in::kUB, HardEvent::MTE2_V},
+    {stand_in::kUB, HardEvent::V_MTE3},
+    {stand_in::kUB, {}},
+    {stand_in::kL1, HardEvent::MTE2_MTE1},
+    {stand_in::kL1, HardEvent::MTE2_MTE1},
+    {stand_in::kL0A, HardEvent::MTE1_M},
+    {stand_in::kL0B, HardEvent::MTE1_M},
+    {stand_in::kL0C, HardEvent::M_FIX},
+};
 
 template <TPosition pos, int32_t depth>
 class TQue {
-  static_assert(pos != TPosition::VECCALC, "TQue: the position must be VECIN or VECOUT");
+  static_assert(pos != TPosition::VECCALC, "TQue: VECCALC is for a TBuf");
   static_assert(depth > 0, "TQue: in-place queues, of depth 0, are not modelled");
 
  public:
@@ -72,14 +89,15 @@ class TPipe {
 
   template <TPosition pos, int32_t depth>
   bool InitBuffer(TQue<pos, depth>& que, uint8_t num, uint32_t len) {
-    const HardEvent filled = pos == TPosition::VECIN ? HardEvent::MTE2_V : HardEvent::V_MTE3;
-    que.queue_ = stand_in::make_queue(pipes_of(filled), depth, num, len);
+    constexpr PositionTraits position = kPositions[int(pos)];
+    que.queue_ = stand_in::make_queue(position.memory, pipes_of(position.filled), depth, num, len);
     return true;
   }
 
   template <TPosition pos>
   bool InitBuffer(TBuf<pos>& buf, uint32_t len) {
-    buf.place_ = stand_in::reserve_buffer(len);
+    constexpr PositionTraits position = kPositions[int(pos)];
+    buf.place_ = stand_in::reserve_buffer(position.memory, len);
     return true;
   }
 

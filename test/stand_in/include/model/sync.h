@@ -1,4 +1,4 @@
-// Flags and barriers between the pipes of a vector core.
+// Flags and barriers between the pipes of a core.
 #pragma once
 
 #include "machine.h"
@@ -26,6 +26,12 @@ enum class HardEvent : uint8_t {
   MTE3_S = stand_in::event_code(PIPE_MTE3, PIPE_S),
   MTE3_V = stand_in::event_code(PIPE_MTE3, PIPE_V),
   MTE3_MTE2 = stand_in::event_code(PIPE_MTE3, PIPE_MTE2),
+  MTE2_MTE1 = stand_in::event_code(PIPE_MTE2, PIPE_MTE1),
+  MTE1_MTE2 = stand_in::event_code(PIPE_MTE1, PIPE_MTE2),
+  MTE1_M = stand_in::event_code(PIPE_MTE1, PIPE_M),
+  M_MTE1 = stand_in::event_code(PIPE_M, PIPE_MTE1),
+  M_FIX = stand_in::event_code(PIPE_M, PIPE_FIX),
+  FIX_M = stand_in::event_code(PIPE_FIX, PIPE_M),
 };
 
 constexpr stand_in::Event pipes_of(HardEvent event) {

@@ -1,4 +1,4 @@
-#include "unified_buffer.h"
+#include "local_memory.h"
 
 #include <algorithm>
 #include <cstring>
@@ -7,6 +7,15 @@
 
 namespace stand_in {
 namespace {
+
+struct Names {
+  const char *memory, *bounds_rule, *capacity_rule;
+};
+constexpr Names kNames[kMemories] = {{"UB", "ub-bounds", "ub-capacity"},
+                                     {"L1", "cube-bounds", "cube-capacity"},
+                                     {"L0A", "cube-bounds", "cube-capacity"},
+                                     {"L0B", "cube-bounds", "cube-capacity"},
+                                     {"L0C", "cube-bounds", "cube-capacity"}};
 
 bool any_race(const Ordering& ordering, int pipe, const Tick* ticks, size_t count) {
   const Tick finished = ordering.finished(pipe);
@@ -18,10 +27,16 @@ bool any_race(const Ordering& ordering, int pipe, const Tick* ticks, size_t coun
 
 }  // namespace
 
-Local UnifiedBuffer::reserve(size_t bytes) {
+LocalMemory memories[kMemories];
+
+Memory LocalMemory::kind() const { return Memory(this - memories); }
+
+Local LocalMemory::reserve(size_t bytes) {
   const size_t begin = reserved_, end = begin + round_up(bytes, kBlockBytes);
-  if (end > chip().ub_bytes) {
-    fail("ub-capacity", "buffers take %zu bytes, and this chip offers %zu", end, chip().ub_bytes);
+  const size_t capacity = chip().memory_bytes[kind()];
+  if (end > capacity) {
+    fail(kNames[kind()].capacity_rule, "buffers take %zu bytes of %s, and this chip offers %zu",
+         end, kNames[kind()].memory, capacity);
   }
   reserved_ = end;
   std::memset(data_ + begin, kPoison, end - begin);
@@ -32,16 +47,19 @@ Local UnifiedBuffer::reserve(size_t bytes) {
   return {data_ + begin, data_ + end};
 }
 
-void UnifiedBuffer::access(const Ordering& ordering, const Operand& operand, bool writes) {
+void LocalMemory::access(const Ordering& ordering, const Operand& operand, bool writes) {
   const auto [data, limit] = operand.at;
-  if (limit == nullptr) fail("ub-bounds", "a LocalTensor has no buffer");
+  const Names& names = kNames[kind()];
+  if (limit == nullptr) fail(names.bounds_rule, "a LocalTensor has no buffer");
+  if (!holds(operand.at)) fail("position", "an operand is not in %s", names.memory);
   if (data > limit || operand.bytes > size_t(limit - data)) {
-    fail("ub-bounds", "an access of %zu bytes ends %zu bytes past its buffer", operand.bytes,
+    fail(names.bounds_rule, "an access of %zu bytes ends %zu bytes past its buffer", operand.bytes,
          data - limit + operand.bytes);
   }
   const size_t offset = data - data_;
   if (offset & (operand.alignment - 1)) {
-    fail("alignment", "UB address %zu is not a multiple of %zu", offset, operand.alignment);
+    fail("alignment", "%s address %zu is not a multiple of %zu", names.memory, offset,
+         operand.alignment);
   }
 
   const size_t first = offset / kBlockBytes;
@@ -49,10 +67,10 @@ void UnifiedBuffer::access(const Ordering& ordering, const Operand& operand, boo
   for (int pipe = 0; pipe < kPipes; ++pipe) {
     if (ordering.is_drained(pipe)) continue;
     if (any_race(ordering, pipe, last_write_[pipe] + first, count)) {
-      ordering.fail_hazard("UB", writes, pipe, /*other_wrote=*/true);
+      ordering.fail_hazard(names.memory, writes, pipe, /*other_wrote=*/true);
     }
     if (writes && any_race(ordering, pipe, last_read_[pipe] + first, count)) {
-      ordering.fail_hazard("UB", writes, pipe, /*other_wrote=*/false);
+      ordering.fail_hazard(names.memory, writes, pipe, /*other_wrote=*/false);
     }
   }
   std::fill_n((writes ? last_write_ : last_read_)[ordering.pipe()] + first, count, ordering.now());
