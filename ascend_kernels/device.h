@@ -8,7 +8,7 @@ namespace tsa::ascend {
 enum class Dtype : int32_t { kFloat, kHalf, kBFloat16, kInt };
 
 struct Device {
-  int64_t vector_cores;
+  int64_t vector_cores, cube_cores;
   int64_t ub_bytes;  // of a vector core's scratchpad, that a kernel may allocate
   int64_t l2_bytes;
 };

@@ -21,10 +21,13 @@ Launcher::Launcher(const char* op, at::Device device) : op_(op), guard_(device) 
   const auto check = [&](aclError status, const char* what) {
     TORCH_CHECK(status == ACL_SUCCESS, op, ": asking for ", what, " gave ACL error ", status);
   };
-  uint32_t vector_cores = 0;
+  uint32_t vector_cores = 0, cube_cores = 0;
   check(aclrtGetStreamResLimit(stream_, ACL_RT_DEV_RES_VECTOR_CORE, &vector_cores),
         "the stream's vector cores");
+  check(aclrtGetStreamResLimit(stream_, ACL_RT_DEV_RES_CUBE_CORE, &cube_cores),
+        "the stream's cube cores");
   device_.vector_cores = vector_cores;
+  device_.cube_cores = cube_cores;
   check(aclrtGetDeviceInfo(device.index(), ACL_DEV_ATTR_L2_CACHE_SIZE, &device_.l2_bytes),
         "the L2 size");
   // The top 8 KiB belong to the Ascend C library.
@@ -52,14 +55,16 @@ ascend::Dtype kernel_dtype(const at::Tensor& tensor) {
   }
 }
 
-at::Tensor dense_input(const at::Tensor& tensor, at::IntArrayRef shape) {
+at::Tensor in_plain_format(const at::Tensor& tensor) {
   // Fresh tensors report NCHW or NCDHW by rank alone.
   const int64_t format = at_npu::native::get_npu_format(tensor);
   const bool is_plain = format == ACL_FORMAT_ND || format == ACL_FORMAT_NCHW ||
                         format == ACL_FORMAT_NHWC || format == ACL_FORMAT_NCDHW;
-  const at::Tensor plain =
-      is_plain ? tensor : at_npu::native::npu_format_cast(tensor, ACL_FORMAT_ND);
-  return plain.expand(shape).contiguous();
+  return is_plain ? tensor : at_npu::native::npu_format_cast(tensor, ACL_FORMAT_ND);
+}
+
+at::Tensor dense_input(const at::Tensor& tensor, at::IntArrayRef shape) {
+  return in_plain_format(tensor).expand(shape).contiguous();
 }
 
 void fill_densely(at::Tensor& output, c10::function_ref<void(const at::Tensor&)> fill) {

@@ -30,6 +30,9 @@ class Launcher {
 
 ascend::Dtype kernel_dtype(const at::Tensor& tensor);
 
+// The tensor in a storage format that its strides describe.
+at::Tensor in_plain_format(const at::Tensor& tensor);
+
 // The tensor, broadcast to `shape`, as a contiguous array in a plain storage format.
 at::Tensor dense_input(const at::Tensor& tensor, at::IntArrayRef shape);
 
