@@ -1,7 +1,5 @@
 """Times gpsv_interleaved_batch on the CPU beside its peers. Exits with 1 if a target is missed."""
 
-import statistics
-
 import harness
 
 # isort: split
@@ -95,7 +93,7 @@ def main() -> None:
     targets.speedups("over Numba", ratios["over Numba"], mean=2, worst=1)
     targets.at_most(
         "with backward over forward, geometric mean",
-        statistics.geometric_mean(ratios["with backward"]),
+        harness.geometric_mean(ratios["with backward"]),
         4,
     )
     targets.at_most("a 4 x 2 call, µs", tiny_time * 1e6, 5)

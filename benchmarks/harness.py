@@ -3,11 +3,11 @@
 import argparse
 import os
 import platform
-import statistics
 import sys
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
+from statistics import geometric_mean, median
 
 # These pin OpenBLAS to an old kernel, which would understate the peers. Import this module first.
 for _name in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
@@ -43,7 +43,7 @@ def time_in_turns(
                 start = time.perf_counter()
                 call()
                 samples.append(time.perf_counter() - start)
-            best[name] = min(best[name], statistics.median(samples))
+            best[name] = min(best[name], median(samples))
     return best
 
 
@@ -77,9 +77,7 @@ def print_table(
     names = list(next(iter(rows.values())))
     columns = {name: [row[name] for row in rows.values()] for name in names}
     ratios = {name: cells for name, cells in columns.items() if isinstance(cells[0], float)}
-    means = {
-        name: statistics.geometric_mean(ratios[name]) if name in ratios else "" for name in names
-    }
+    means = {name: geometric_mean(ratios[name]) if name in ratios else "" for name in names}
     print_header(title, *names)
     for label, row in {**rows, "geometric mean": means}.items():
         print_row(
@@ -102,7 +100,7 @@ class Targets:
         self.rows.append((what, f"{measured:.2f}", f"≤ {target}", measured <= target))
 
     def speedups(self, what: str, ratios: Sequence[float], mean: float, worst: float) -> None:
-        self.at_least(f"{what}, geometric mean", statistics.geometric_mean(ratios), mean)
+        self.at_least(f"{what}, geometric mean", geometric_mean(ratios), mean)
         self.at_least(f"{what}, worst case", min(ratios), worst)
 
     def finish(self) -> None:

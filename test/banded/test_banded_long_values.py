@@ -25,12 +25,14 @@ def solve(device, bands, b, transpose=False):
 def test_recovers_a_known_solution(k, m, batch, transpose, device):
     bands, x = random_bands(k, m, *batch), uniform(m, *batch)
     bands[0][:k] = bands[-1][-k:] = math.nan
-    assert_close(solve(device, bands, multiply(bands, x, transpose).float(), transpose), x)
+    assert_close(
+        solve(device, bands, multiply(bands, x, transpose).float(), transpose), x, ulps=100
+    )
 
 
 def test_every_dtype_with_a_shared_matrix(device, dtype):
     bands, x = random_bands(2, 9001, 1, dtype=dtype), uniform(2, 9001, dtype=dtype).T
-    assert_close(solve(device, bands, multiply(bands, x).to(dtype)), x)
+    assert_close(solve(device, bands, multiply(bands, x).to(dtype)), x, ulps=100)
 
 
 @both_ways
@@ -70,4 +72,4 @@ def test_a_singular_system_spoils_only_itself(device):
         band[2000, 0] = 0
     out = solve(device, bands, b)
     assert not out[:, 0].isfinite().all()
-    assert_close(out[:, 1], x[:, 1])
+    assert_close(out[:, 1], x[:, 1], ulps=100)

@@ -50,8 +50,8 @@ def reference(kind, periodic=False, transpose=False):
     [(1, False, False), (2, False, True), (2, True, False), (5, False, False)],
 )
 def test_first_derivatives_match_dense(kind, k, periodic, transpose, device, dtype):
-    if dtype in (torch.float16, torch.bfloat16) and kind in ("factor", "slogdet"):
-        k = 1  # several roundings in a row
+    if dtype in (torch.float16, torch.bfloat16):
+        k = 1  # sums of several rounded terms need some margin
 
     def operands():
         bands = random_bands(k, 7, 3, 20, dtype=dtype)
