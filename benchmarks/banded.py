@@ -32,11 +32,15 @@ def draw_shapes(seed: int) -> list[tuple[int, int]]:
     return [(int(m), int(count / m)) for m, count in zip(lengths, unknowns, strict=True)]
 
 
-def make_system(m: int, batch: int, dtype: torch.dtype) -> list[torch.Tensor]:
-    """Diagonally dominant, since most peers do not pivot."""
-    ds, dl, d, du, dw, b = (torch.rand(m, batch, dtype=dtype) * 2 - 1 for _ in range(6))
-    ds[:2] = dl[:1] = du[-1:] = dw[-2:] = 0
-    return [ds, dl, d + 6, du, dw, b]
+def make_system(
+    m: int, batch: int, dtype: torch.dtype = torch.float32, k: int = 2
+) -> list[torch.Tensor]:
+    """The bands and b. Diagonally dominant, since most peers do not pivot."""
+    system = [torch.rand(m, batch, dtype=dtype) * 2 - 1 for _ in range(2 * k + 2)]
+    system[k] += 2 * k + 2
+    for offset in range(1, k + 1):
+        system[k - offset][:offset] = system[k + offset][-offset:] = 0
+    return system
 
 
 def measure(m: int, batch: int, dtype: torch.dtype) -> dict[str, float]:

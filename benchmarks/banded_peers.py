@@ -1,4 +1,4 @@
-"""Other ways to solve a batch of pentadiagonal systems.
+"""Other ways to solve a batch of banded systems.
 
 Each takes [m, batch] arrays, lays them out as suits it, and returns a call to time together with
 a function that turns its result into [m, batch].
@@ -27,11 +27,21 @@ def _one_long_system(arrays: list[np.ndarray]) -> list[np.ndarray]:
 def lapack(arrays: list[np.ndarray]) -> Peer:
     m = len(arrays[0])
     *bands, b = _one_long_system(arrays)
-    packed = np.zeros((7, len(b)), b.dtype, order="F")
-    for offset, band in enumerate(bands, -2):
-        packed[4 - offset] = np.roll(band, offset)
-    (gbsv,) = get_lapack_funcs(("gbsv",), (b,))
-    return lambda: gbsv(2, 2, packed, b)[2], lambda x: x.reshape(-1, m).T
+    k = len(bands) // 2
+    gbsv, gtsv = get_lapack_funcs(("gbsv", "gtsv"), (b,))
+    if k == 1:
+        diagonals = bands[0][1:], bands[1], bands[2][:-1]
+        return lambda: gtsv(*diagonals, b)[3], lambda x: x.reshape(-1, m).T
+    packed = np.zeros((3 * k + 1, len(b)), b.dtype, order="F")
+    for offset, band in enumerate(bands, -k):
+        packed[2 * k - offset] = np.roll(band, offset)
+    return lambda: gbsv(k, k, packed, b)[2], lambda x: x.reshape(-1, m).T
+
+
+def jax_tridiagonal(arrays: list[np.ndarray]) -> Peer:
+    *bands, b = (jnp.asarray(array.T) for array in arrays)
+    solve, columns = jax.jit(jax.lax.linalg.tridiagonal_solve), b[..., None]
+    return lambda: solve(*bands, columns).block_until_ready(), lambda x: np.asarray(x)[..., 0].T
 
 
 def pentapy_solver(arrays: list[np.ndarray]) -> Peer:

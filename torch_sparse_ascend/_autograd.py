@@ -26,8 +26,8 @@ class Derivatives(Protocol):
     """The derivatives of one call. They use dispatcher calls only, so they have derivatives too.
 
     The constructor takes the op's arguments, without those left at their defaults, and keeps
-    whatever is not a tensor. `needed` and `tangents` have one entry per positional argument, and so do the
-    `args` of `save`; in all three, a leading list is spread out.
+    whatever is not a tensor. `needed`, `tangents` and the `args` of `save` have one entry per
+    positional argument, with a leading list spread out.
     """
 
     def __init__(self, *args: Any, **kwargs: Any) -> None: ...

@@ -56,7 +56,7 @@ def _compute_log_det(bands: Sequence[Tensor], factor: Tensor) -> Tensor:
 
 
 def _inside_matrix(bands: MaybeTensors, like: Tensor) -> Tensor:
-    """Stacked and broadcast like `like`, [2k + 1, m, *batch], with zeros for whatever is not there."""
+    """Stacked in the shape of `like`, [2k + 1, m, *batch], with zeros outside the matrix."""
     count, m = like.shape[:2]
     zero = like.new_zeros(())
     stacked = torch.stack(

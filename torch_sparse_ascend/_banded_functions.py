@@ -26,8 +26,8 @@ def solve_banded(
 ) -> Tensor:
     """Solves `A x = b`, or `A^T x = b`, for the systems that run along `dim` of `b`.
 
-    `bands` lists 2k + 1 bands, lowest first: `bands[k + j][i]` is `A[i, i + j]`. A band is a number,
-    a 1-D tensor, or a tensor laid out like `b`. With `periodic`, column indices wrap around.
+    `bands` lists 2k + 1 bands, lowest first: `bands[k + j][i]` is `A[i, i + j]`. A band is a
+    number, a 1-D tensor, or a tensor laid out like `b`. With `periodic`, columns wrap around.
     """
     b = cast(b, solve_dtype(b))
     matrix = _matrix_for("solve_banded", bands, b, dim, periodic)

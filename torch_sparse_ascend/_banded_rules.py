@@ -61,27 +61,26 @@ def _tangent_products(tangents: MaybeTensors, x: Tensor, transpose: bool) -> lis
 
 
 class _SolveDerivatives:
-    def __init__(self, bands: Any, *others: Any, transpose: bool = False) -> None:
-        self.transpose = transpose
-        if isinstance(bands, Tensor):
-            self.count, self.factor = 3 if len(others) == 3 else 5, None
-        else:
-            self.count, self.factor = len(bands), (*others, None)[1]
+    """For the op that takes a list of bands and perhaps their factor."""
+
+    def __init__(self, *args: Any, transpose: bool = False) -> None:
+        self.transpose, self.count = transpose, len(args[0])
+
+    def solve(self, bands: Sequence[Tensor], b: Tensor, factor: Any, transpose: bool) -> Tensor:
+        x: Tensor = _solve(bands, b, factor, transpose=transpose)
+        return x
 
     def save(self, args: Sequence[Any], output: Tensor) -> MaybeTensors:
-        factor, self.factor = self.factor, None
-        return (*args[: self.count], factor, output)
+        return (*args[: self.count], (*args, None)[self.count + 1], output)
 
     def backward(self, saved: Any, grad: Tensor, needed: Sequence[bool]) -> MaybeTensors:
         *bands, factor, x = saved
         if x.is_complex():
             # Cheaper than conjugating the bands.
-            grad_b = _solve(
-                bands, grad.conj(), factor, transpose=not self.transpose
-            ).conj_physical()
+            grad_b = self.solve(bands, grad.conj(), factor, not self.transpose).conj_physical()
             x = x.conj()
         else:
-            grad_b = _solve(bands, grad, factor, transpose=not self.transpose)
+            grad_b = self.solve(bands, grad, factor, not self.transpose)
         u, v = (x, grad_b) if self.transpose else (grad_b, x)
         return (*_negated_outer_product(u, v, bands, needed), grad_b)
 
@@ -89,8 +88,19 @@ class _SolveDerivatives:
         (*bands, factor, x), db = saved, tangents[self.count]
         terms = [-term for term in _tangent_products(tangents[: self.count], x, self.transpose)]
         rhs = add_all(terms if db is None else [*terms, db])
-        tangent: Tensor = _solve(bands, rhs, factor, transpose=self.transpose)
-        return tangent
+        return self.solve(bands, rhs, factor, self.transpose)
+
+
+class _InterleavedSolveDerivatives(_SolveDerivatives):
+    def __init__(self, *args: Any, transpose: bool = False) -> None:
+        self.transpose, self.count = transpose, 3 if len(args) == 4 else 5
+
+    def solve(self, bands: Sequence[Tensor], b: Tensor, factor: Any, transpose: bool) -> Tensor:
+        x: Tensor = (_gtsv if self.count == 3 else _gpsv)(*bands, b, transpose=transpose)
+        return x
+
+    def save(self, args: Sequence[Any], output: Tensor) -> MaybeTensors:
+        return (*args[: self.count], None, output)
 
 
 class _ProductDerivatives:
@@ -160,7 +170,7 @@ def register_vmap(op: OpOverload) -> None:
 
 
 for _op in (_gpsv, _gtsv, _solve):
-    register_derivatives(_op, _SolveDerivatives)
+    register_derivatives(_op, _SolveDerivatives if _op is _solve else _InterleavedSolveDerivatives)
     register_autocast(_op, promote_halves)
 register_derivatives(_matvec, _ProductDerivatives)
 register_autocast(_matvec, follow_region)

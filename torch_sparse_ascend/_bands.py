@@ -12,8 +12,8 @@ MAX_HALF_BANDWIDTH = 8
 def check_list(op: str, bands: Sequence[Band]) -> None:
     if not isinstance(bands, list | tuple):
         raise TypeError(
-            f"{op}: bands is a {type(bands).__name__}; it must be a list of bands, lowest first and "
-            "indexed by row. For a tensor stacked that way, pass list(bands). SciPy's `ab` is "
+            f"{op}: bands is a {type(bands).__name__}; it must be a list of bands, lowest first "
+            "and indexed by row. For a tensor stacked that way, pass list(bands). SciPy's `ab` is "
             "indexed by column: pass [ab[k - j].roll(-j, -1) for j in range(-k, k + 1)]"
         )
     if len(bands) % 2 == 0 or len(bands) > 2 * MAX_HALF_BANDWIDTH + 1:
