@@ -47,10 +47,6 @@ if platform.machine() == "x86_64":
     INSTRUCTION_SETS["AVX512"] = "-mavx512f -mavx512bw -mavx512vl -mavx512dq -mfma -mf16c -mprfchw"
 
 
-# Unrolls the banded recurrence whole where its width is a constant, and not at all elsewhere.
-UNROLLING = "--param=max-completely-peeled-insns=4000"
-
-
 @dataclass(frozen=True)
 class Chip:
     arch: int
@@ -127,7 +123,7 @@ def write_host_rules(plan: ninja.Writer) -> None:
         f"{compiler} -std=c++20 -O3 -DNDEBUG -fPIC -fopenmp -fvisibility=hidden "
         # GCC 12 finds its own AVX-512 intrinsics uninitialised, and notes each wide vector passed.
         "-Wall -Wno-maybe-uninitialized -Wno-uninitialized -Wno-psabi "
-        f"-fno-math-errno {UNROLLING} {abi} {includes} $flags {os.environ.get('CXXFLAGS', '')} "
+        f"-fno-math-errno {abi} {includes} $flags {os.environ.get('CXXFLAGS', '')} "
         "-MMD -MF $out.d -c $in -o $out",
         description="compile $out",
         depfile="$out.d",

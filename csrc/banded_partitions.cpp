@@ -35,6 +35,11 @@ at::Tensor runs(const at::Tensor& tensor, int64_t first, int64_t rows, int64_t c
   return tensor.as_strided(sizes, strides, tensor.storage_offset() + first * tensor.stride(0));
 }
 
+void copy_rows(const at::Tensor& from, int64_t from_row, const at::Tensor& to, int64_t to_row,
+               int64_t rows) {
+  to.slice(0, to_row, to_row + rows).copy_(from.slice(0, from_row, from_row + rows));
+}
+
 at::DimVector with_rows(std::initializer_list<int64_t> leading, const at::Tensor& x) {
   at::DimVector sizes(leading);
   sizes.append(x.sizes().begin() + 1, x.sizes().end());
@@ -53,9 +58,9 @@ class PartitionedSolver {
 
   // Returns which systems are too badly scaled for this method, or nothing if it was not used.
   at::Tensor solve(const System& system, const at::Tensor& x, int level) const {
-    // An odd number of separators keeps the partitions off each other's cache sets.
+    // A reduced system can be cut only between the rows of two partitions.
     const int64_t wanted = backend_.partition_rows(x, level), m = x.size(0);
-    const int64_t n = (std::max<int64_t>(wanted / separator_, 5) | 1) * separator_;
+    const int64_t n = std::max(level == 0 ? wanted : wanted - wanted % separator_, 5 * separator_);
     const int64_t count = wanted == 0 ? 0 : (m - 2 * edge_) / n;
     if (count < 2) return {};
 
@@ -65,9 +70,10 @@ class PartitionedSolver {
         at::zeros(with_rows({m - removed, 2 * middle + 1}, x), options_).transpose(0, 1);
     const at::Tensor b = at::empty(with_rows({m - removed}, x), options_);
     const auto keep_edges = [&](const at::Tensor& from, int64_t shift, const at::Tensor& to) {
-      const int64_t first = std::max<int64_t>(-shift, 0), last = m - std::max<int64_t>(shift, 0);
-      to.slice(0, first, edge_).copy_(from.slice(0, first + shift, edge_ + shift));
-      to.slice(0, tail - removed, last - removed).copy_(from.slice(0, tail + shift, last + shift));
+      const int64_t rows = m - tail, first = std::max<int64_t>(-shift, 0),
+                    last = rows - std::max<int64_t>(shift, 0);
+      copy_rows(from, first + shift, to, first, edge_ - first);
+      copy_rows(from, tail + shift, to, tail - removed, last);
     };
     const std::vector<at::Tensor> reduced_bands = bands.unbind();
     Partitions parts{{}, runs(system.b, edge_, n, count, n), static_cast<int>(separator_)};
@@ -90,8 +96,8 @@ class PartitionedSolver {
     parts.separators = runs(reduced_x, edge_ - k_, 2 * separator_, count, separator_);
     parts.x = runs(x, edge_ + k_, n, count, n);
     backend_.expand(parts);
-    x.slice(0, 0, edge_ + k_).copy_(reduced_x.slice(0, 0, edge_ + k_));
-    x.slice(0, tail + k_).copy_(reduced_x.slice(0, tail + k_ - removed));
+    copy_rows(reduced_x, 0, x, 0, edge_ + k_);
+    copy_rows(reduced_x, tail + k_ - removed, x, tail + k_, m - tail - k_);
     return parts.doubt.sum(1);
   }
 

@@ -38,6 +38,8 @@ class BatchLayout {
   // The items of `group` from `lane` on, in operand `index`.
   Strided at(size_t index, int64_t group, int64_t lane) const;
 
+  size_t operands() const { return operands_.size(); }
+
   int64_t m, lanes = 1, groups = 1;  // m counts the rows of the last operand
   at::ScalarType dtype;
 

@@ -1,8 +1,7 @@
 """Learns the penalty of a Whittaker smoother for the weekly Mauna Loa CO2 record.
 
-The smoother minimises sum(w * (z - y)^2) + lam * sum(diff(z, 2)^2), which is the pentadiagonal
-system (W + lam D'D) z = W y. Each system of the batch hides other weeks, and gradient descent on
-lam lowers the error on those.
+Each series of the batch hides other weeks, and gradient descent on the penalty lowers the error on
+those. It runs in float32, on the NPU if there is one.
 """
 
 import argparse
@@ -15,7 +14,7 @@ from matplotlib.figure import Figure
 from scipy.linalg import solveh_banded
 from torch import Tensor
 
-import torch_sparse_ascend  # noqa: F401
+import torch_sparse_ascend as tsa
 
 SPLITS = 64
 HELD_OUT_SHARE = 0.2
@@ -28,25 +27,21 @@ def read_record() -> tuple[np.ndarray, np.ndarray]:
     return table["f0"], table["f1"]
 
 
-def penalty_bands(m: int) -> np.ndarray:
-    """The five bands of D'D, indexed by row, where D takes second differences."""
-    stencil = [1, -2, 1]
-    bands = np.zeros((5, m))
+def smooth_with_scipy(y: np.ndarray, lam: float) -> np.ndarray:
+    """The usual bands, W + lam D'D, which need float64."""
+    stencil, lower = [1, -2, 1], np.zeros((3, len(y)))
     for i, left in enumerate(stencil):
-        for j, right in enumerate(stencil):
-            bands[2 + j - i, i : m - 2 + i] += left * right
-    return bands
+        for j, right in enumerate(stencil[i:]):
+            lower[j, i : len(y) - 2 + i] += lam * left * right
+    lower[0] += ~np.isnan(y)
+    return solveh_banded(lower, np.nan_to_num(y), lower=True)
 
 
-def smooth(y: Tensor, weights: Tensor, lam: Tensor, penalty: Tensor) -> Tensor:
-    """`weights` is [m, splits]. The other bands, [m, 1], are shared by all splits."""
-    ds, dl, d, du, dw = (lam * penalty).unbind()
-    return torch.ops.sparse_ascend.gpsv_interleaved_batch(ds, dl, d + weights, du, dw, weights * y)
-
-
-def held_out_rmse(y: Tensor, kept: Tensor, hidden: Tensor, lam: Tensor, penalty: Tensor) -> Tensor:
-    errors = smooth(y, kept, lam, penalty) - y
-    return ((hidden * errors.square()).sum() / hidden.sum()).sqrt()
+def held_out_rmse(y: Tensor, is_hidden: Tensor, lam: Tensor) -> Tensor:
+    """`is_hidden` is [splits, weeks]. NaN marks a missing value."""
+    smoothed = tsa.whittaker(torch.where(is_hidden, math.nan, y), lam)
+    errors = torch.where(is_hidden, smoothed - y, 0)
+    return (errors.square().sum() / is_hidden.sum()).sqrt()
 
 
 def plot(weeks: np.ndarray, co2: np.ndarray, curves: dict[str, np.ndarray], path: Path) -> None:
@@ -62,37 +57,33 @@ def plot(weeks: np.ndarray, co2: np.ndarray, curves: dict[str, np.ndarray], path
     figure.savefig(path, dpi=120)
 
 
+def has_npu() -> bool:
+    return hasattr(torch, "npu") and torch.npu.is_available()
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--steps", type=int, default=60)
-    parser.add_argument("--device", default="cpu")
-    parser.add_argument("--dtype", choices=["float32", "float64"], default="float64")
-    parser.add_argument("--backend", default="inductor", help="of torch.compile")
+    parser.add_argument("--device", default="npu" if has_npu() else "cpu")
     parser.add_argument("--plot", type=Path, default=Path("co2_smoother.png"))
     args = parser.parse_args()
 
-    def column(array: np.ndarray) -> Tensor:
-        return torch.tensor(array[..., None], dtype=getattr(torch, args.dtype)).to(args.device)
-
     weeks, co2 = read_record()
-    # The smoother keeps a constant, so the mean need not take up precision.
-    level, measured, bands = np.nanmean(co2), ~np.isnan(co2), penalty_bands(len(co2))
-    centred = np.nan_to_num(co2 - level)
-    y, weights, penalty = column(centred), column(measured), column(bands)
-    generator = torch.Generator().manual_seed(0)
-    draws = torch.rand(len(co2), SPLITS, generator=generator).to(args.device)
-    hidden = weights * (draws < HELD_OUT_SHARE)
-    print(
-        f"{measured.sum()} of {len(co2)} weeks measured, {SPLITS} splits. Compiling...", flush=True
-    )
+    measured = torch.tensor(~np.isnan(co2))
+    draws = torch.rand(SPLITS, len(co2), generator=torch.Generator().manual_seed(0))
+    y, is_hidden = torch.tensor(co2).float(), measured & (draws < HELD_OUT_SHARE)
+    y, is_hidden = y.to(args.device), is_hidden.to(args.device)
+    print(f"{measured.sum()} of {len(co2)} weeks measured, {SPLITS} splits, on {args.device}.")
+    print("Compiling...", flush=True)
 
     log_lam = y.new_tensor(math.log(FIRST_PENALTY), requires_grad=True)
     optimizer = torch.optim.Adam([log_lam], lr=0.3, betas=(0.5, 0.8))
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, args.steps)
-    objective = torch.compile(held_out_rmse, fullgraph=True, backend=args.backend)
+    backend = "aot_eager" if args.device == "npu" else "inductor"
+    objective = torch.compile(held_out_rmse, fullgraph=True, backend=backend)
     for step in range(args.steps + 1):
         lam = log_lam.exp()
-        error = objective(y, weights - hidden, hidden, lam, penalty)
+        error = objective(y, is_hidden, lam)
         if step % 10 == 0 or step == args.steps:
             print(f"step {step:3}  lam {lam.item():8.2f}  held-out RMSE {error.item():.4f} ppm")
         optimizer.zero_grad()
@@ -101,11 +92,10 @@ def main() -> None:
         schedule.step()
 
     def fit(lam: float) -> np.ndarray:
-        return smooth(y, weights, y.new_tensor(lam), penalty).cpu().double().numpy()[:, 0] + level
+        return tsa.whittaker(y, lam).cpu().numpy()
 
     learned = lam.item()
-    lower = learned * bands[2:] + np.outer([1, 0, 0], measured)
-    difference = np.abs(fit(learned) - level - solveh_banded(lower, centred, lower=True)).max()
+    difference = np.abs(fit(learned) - smooth_with_scipy(co2, learned)).max()
     print(f"Largest difference from SciPy: {difference:.1e} ppm")
     labels = {
         f"start, lam = {FIRST_PENALTY:g}": FIRST_PENALTY,

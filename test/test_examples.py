@@ -15,14 +15,23 @@ def numbers_after(label, text):
 
 
 def test_co2_demo_learns_its_penalty(device, tmp_path):
-    options = ["--device=npu", "--dtype=float32", "--backend=aot_eager"] if device == "npu" else []
-    output = run_example("co2_smoother.py", "--steps=4", *options, cwd=tmp_path)
+    output = run_example("co2_smoother.py", "--steps=4", cwd=tmp_path)
 
+    assert f"on {device}." in output
     errors = numbers_after("held-out RMSE", output)
     assert errors[-1] < errors[0] - 0.01
     (difference,) = numbers_after("difference from SciPy:", output)
-    assert difference < (0.05 if device == "npu" else 1e-7)
+    assert difference < 1e-3
     assert (tmp_path / "co2_smoother.png").stat().st_size > 10_000
+
+
+def test_hyperdiffusion_matches_the_fft_and_moves_towards_its_coefficient(device, tmp_path):
+    output = run_example("hyperdiffusion.py", "--steps=3", f"--device={device}", cwd=tmp_path)
+
+    assert numbers_after("FFT solution:", output)[0] < 1e-4
+    first, last = numbers_after("nu", output)
+    assert first < last < 3
+    assert (tmp_path / "hyperdiffusion.png").stat().st_size > 10_000
 
 
 def test_graph_network_turns_noise_edges_down(device, backend, tmp_path):

@@ -55,17 +55,18 @@ def _compute_log_det(bands: Sequence[Tensor], factor: Tensor) -> Tensor:
     )
 
 
+def _zero_outside_matrix(stacked: Tensor) -> Tensor:
+    count, m = stacked.shape[:2]
+    offsets = torch.arange(count, device=stacked.device) - count // 2
+    column = offsets[:, None] + torch.arange(m, device=stacked.device)
+    is_inside = (column >= 0) & (column < m)
+    return stacked.where(is_inside.reshape(count, m, *(1,) * (stacked.dim() - 2)), 0)
+
+
 def _inside_matrix(bands: MaybeTensors, like: Tensor) -> Tensor:
     """Stacked in the shape of `like`, [2k + 1, m, *batch], with zeros outside the matrix."""
-    count, m = like.shape[:2]
-    zero = like.new_zeros(())
-    stacked = torch.stack(
-        [(zero if b is None else b.to(like.dtype)).expand(like.shape[1:]) for b in bands]
-    )
-    offsets = torch.arange(count, device=like.device) - count // 2
-    column = offsets[:, None] + torch.arange(m, device=like.device)
-    is_outside = (column < 0) | (column >= m)
-    return stacked.masked_fill(is_outside.reshape(count, m, *(1,) * (like.dim() - 2)), 0)
+    filled = [like.new_zeros(()) if band is None else band.to(like.dtype) for band in bands]
+    return _zero_outside_matrix(torch.stack([band.expand(like.shape[1:]) for band in filled]))
 
 
 def _inverse_tangent(bands: Sequence[Tensor], inverse: Tensor, change: MaybeTensors) -> Tensor:
@@ -102,7 +103,7 @@ class _LogDetDerivatives:
 
     def backward(self, saved: Any, grad: Tensor, needed: Sequence[bool]) -> MaybeTensors:
         inverse = _inverse(saved[:-1], saved[-1])
-        return _inside_matrix((grad * inverse.conj()).unbind(), inverse).unbind()
+        return _zero_outside_matrix(grad * inverse.conj()).unbind()
 
     def jvp(self, saved: Any, tangents: MaybeTensors) -> Tensor:
         inverse: Tensor = _inverse(saved[:-1], saved[-1])

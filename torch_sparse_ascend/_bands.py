@@ -72,6 +72,9 @@ def normalise(
 ) -> list[Tensor]:
     """At least three bands, all [m, *batch] and of one rank, which broadcast with `like`."""
     axis = system_axis(op, "the vector", like.dim(), dim)
+    full = [band for band in bands if isinstance(band, Tensor) and band.shape == like.shape]
+    if len(full) == len(bands) > 1 and like.shape[axis] == m:
+        return [band.movedim(axis, 0) for band in full] if axis else full
     rank = max(like.dim(), *(band.dim() if isinstance(band, Tensor) else 0 for band in bands))
     batch = [1] * (rank - like.dim()) + [n for a, n in enumerate(like.shape) if a != axis]
     result = []
@@ -117,6 +120,8 @@ def infer_size(op: str, bands: Sequence[Band], dim: int, periodic: bool) -> tupl
     telling = {offset: length for offset, length in lengths.items() if length != 1}
     if 0 in telling or not telling:
         return widest, telling.get(0, 1)
+    if 0 in lengths and not any(telling.values()):
+        return widest, 1
 
     first, length = next(iter(telling.items()))
     candidates = [length] if periodic else [length, length + abs(first)]

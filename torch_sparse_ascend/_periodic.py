@@ -35,13 +35,21 @@ def unfold(vector: Tensor, axis: int) -> Tensor:
 
 def fold_bands(bands: Sequence[Tensor]) -> list[Tensor]:
     """Takes and gives [m, *batch]. Wrapped slots that coincide add."""
-    k, stacked = len(bands) // 2, torch.stack(torch.broadcast_tensors(*bands))
-    m, batch = stacked.shape[1], stacked.shape[2:]
-    row = torch.arange(m, device=stacked.device)
-    column = (row + torch.arange(-k, k + 1, device=stacked.device)[:, None]) % max(m, 1)
-    slot = (_place_of(column, m) - _place_of(row, m) + 2 * k) * m + _place_of(row, m)
-    folded = stacked.new_zeros((4 * k + 1) * m, *batch)
-    folded = folded.index_add(0, slot.reshape(-1), stacked.reshape((2 * k + 1) * m, *batch))
+    k, m, device = len(bands) // 2, bands[0].shape[0], bands[0].device
+    full = torch.broadcast_tensors(*bands)
+    batch, slots = full[0].shape[1:], (4 * k + 1) * m
+    entries = torch.cat([*full, full[0].new_zeros(1, *batch)])
+    row = torch.arange(m, device=device)
+    column = (row + torch.arange(-k, k + 1, device=device)[:, None]) % max(m, 1)
+    slot = ((_place_of(column, m) - _place_of(row, m) + 2 * k) * m + _place_of(row, m)).reshape(-1)
+    if m <= 2 * k:
+        folded = entries.new_zeros(slots, *batch).index_add(0, slot, entries[:-1])
+    else:
+        # With nothing to add, gathering is several times faster. The last entry is the zero.
+        source = slot.new_full((slots,), len(slot))
+        folded = entries.index_select(
+            0, source.scatter(0, slot, torch.arange(len(slot), device=device))
+        )
     return list(folded.reshape(4 * k + 1, m, *batch).unbind())
 
 

@@ -70,12 +70,14 @@ void gradients(const Tensor& u, const Tensor& v, at::IntArrayRef offsets, const 
 
 int64_t partition_rows(const Tensor& x, int level) {
   // Partitions cost about four times the arithmetic, and their glue as much as a thousand rows.
-  constexpr int64_t kLanesPerThread = 32, kMinRows = 2048, kMaxPartitionRows = 1000;
-  const int64_t m = x.size(0), systems = x.numel() / m;
-  if (m < (level == 0 ? kMinRows : kMinRows / 2) || systems > 4 + at::get_num_threads()) return 0;
-  const int64_t partitions =
-      std::max<int64_t>(kLanesPerThread * at::get_num_threads() / systems, 16);
-  return std::min(m / (partitions + 1), kMaxPartitionRows);
+  constexpr int64_t kMinRows = 2048, kMaxPartitionRows = 1000;
+  const int64_t m = x.size(0), systems = x.numel() / m, threads = at::get_num_threads();
+  if (m < (level == 0 ? kMinRows : kMinRows / 2) || systems > 4 + threads) return 0;
+  // Each adds to the reduced system, so they are few, but fill the threads' vectors evenly.
+  const int64_t unit = 16 * at::divup(threads, systems);
+  const int64_t rows = (m - 32) / (at::divup(m, unit * kMaxPartitionRows) * unit);
+  // Multiples of a cache line would put all partitions in the same few sets.
+  return rows - (rows % 16 == 0);
 }
 
 void reduce(const banded::Partitions& parts) {

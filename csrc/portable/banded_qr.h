@@ -117,7 +117,8 @@ struct GivensQr {
   TSA_KERNEL_FN void find_step(Lanes& lanes, Step& step, const Window& window, const Value* row,
                                const Real& least_size, Scratch& scratch) const {
     // Without row scaling, a rotation buries an ordinary row under a penalty row.
-    for (int j = 0; j <= span(); ++j) {
+    TSA_UNROLL_BANDS
+    for (int j = 0, n = span(); j <= n; ++j) {
       lanes.magnitude(scratch.norm, row[j]);
       lanes.max(step.size, j == 0 ? least_size : step.size, scratch.norm);
     }
@@ -126,6 +127,7 @@ struct GivensQr {
     // Rotation i folds the first entry of row i + 1 into the pivot.
     lanes.mul_number(scratch.lead, window.rows[0][0], Limits::kBoost);
     lanes.square(scratch.norm, scratch.lead);
+    TSA_UNROLL_BANDS
     for (int i = 0; i < width.lower; ++i) {
       const bool is_last = i + 1 == width.lower;
       if (is_last) lanes.mul(scratch.below, row[0], step.scale);
@@ -151,6 +153,7 @@ struct GivensQr {
   // Takes in `row` and gives out a row of U. The rest of the window moves up and to the left.
   TSA_KERNEL_FN void apply_to_matrix(Lanes& lanes, Window& window, const Step& step,
                                      const Value* row, Value* upper, Scratch& scratch) const {
+    TSA_UNROLL_BANDS
     for (int i = 0; i < width.lower; ++i) {
       const bool is_last = i + 1 == width.lower;
       // The last rotation also divides the row that it gives out by the pivot.
@@ -160,6 +163,7 @@ struct GivensQr {
       }
       const Value& top_cos = is_last ? scratch.cos : step.cos[i];
       const Value& top_sin = is_last ? scratch.sin : step.sin[i];
+      TSA_UNROLL_BANDS
       for (int j = 0; j <= width.upper + i; ++j) {
         if (is_last) lanes.mul(scratch.below, row[j + 1], step.scale);
         const Value& low = is_last ? scratch.below : window.rows[i + 1][j + 1];
@@ -179,6 +183,7 @@ struct GivensQr {
   TSA_KERNEL_FN void rotate_rhs(Lanes& lanes, Carry& carry, const Step& step, const Value& b,
                                 Value& y, Scratch& scratch) const {
     lanes.mul(scratch.below, b, step.scale);
+    TSA_UNROLL_BANDS
     for (int i = 0; i < width.lower; ++i) {
       const Value& low = i + 1 < width.lower ? carry.entries[i + 1] : scratch.below;
       const Value& top = i == 0 ? carry.entries[0] : i % 2 ? y : scratch.lead;
@@ -192,6 +197,7 @@ struct GivensQr {
   // Turns y[i] into x[i], in place. The carry holds x[i + 1] onwards.
   TSA_KERNEL_FN void back_substitute(Lanes& lanes, Carry& carry, const Value* upper,
                                      Value& x) const {
+    TSA_UNROLL_BANDS
     for (int j = span() - 1; j >= 0; --j) {
       lanes.sub_product(x, upper[j], carry.entries[j]);
       lanes.copy(carry.entries[j], j > 0 ? carry.entries[j - 1] : x);
@@ -202,7 +208,8 @@ struct GivensQr {
   TSA_KERNEL_FN void forward_substitute(Lanes& lanes, Carry& carry, const Step& step,
                                         const Value* upper, const Value& b, Value& y) const {
     lanes.sub(y, b, carry.entries[0]);
-    for (int j = 0; j + 1 < span(); ++j) {
+    TSA_UNROLL_BANDS
+    for (int j = 0, n = span(); j + 1 < n; ++j) {
       lanes.copy(carry.entries[j], carry.entries[j + 1]);
       lanes.add_product(carry.entries[j], upper[j], y);
     }
@@ -213,6 +220,7 @@ struct GivensQr {
   // Takes y[t - K], which it overwrites, and gives x[t] of x = D Q'^T y.
   TSA_KERNEL_FN void unrotate(Lanes& lanes, Carry& carry, const Value* cos, const Value* sin,
                               const Real& scale, Value& y, Value& x) const {
+    TSA_UNROLL_BANDS
     for (int i = width.lower - 1; i >= 0; --i) {
       const Value& low = carry.entries[i];
       lanes.dot(i + 1 < width.lower ? carry.entries[i + 1] : x, lanes.conj(sin[i]), y, cos[i], low);
@@ -234,7 +242,7 @@ struct GivensQr {
       }
       lanes.copy(inverse[0].entries[i], scratch.below);
     }
-    for (int j = 0; j <= span(); ++j) {
+    for (int j = 0, n = span(); j <= n; ++j) {
       lanes.fill(scratch.lead, 0);
       if (j == 0) lanes.copy(scratch.lead, lanes.as_value(step.inverse_pivot));
       unrotate(lanes, inverse[j], step.cos, step.sin, step.scale, scratch.lead, row[j]);

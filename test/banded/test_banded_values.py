@@ -64,7 +64,7 @@ def test_any_axis_and_form_of_band(data, device):
             form, first[:1]
         )
         full.append(wide(band).expand(m, *batch))
-        if len(band) == m and not periodic and data.draw(st.booleans()):
+        if form in ("1-D", "full", "shared") and not periodic and data.draw(st.booleans()):
             band = band[max(-offset, 0) : max(m - max(offset, 0), 0)]
         if form in ("number", "0-d"):
             given_bands.append(band.item() if form == "number" else band.reshape(()).to(device))

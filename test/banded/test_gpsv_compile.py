@@ -117,7 +117,7 @@ def test_backward_graph():
         "\n".join(call for call in calls if "detach" not in call),
         """\
 sparse_ascend.gpsv_interleaved_batch.default
-sparse_ascend._banded_solve.default
+sparse_ascend.gpsv_interleaved_batch.default
 sparse_ascend._band_gradients.default
 aten.unbind.int""",
     )

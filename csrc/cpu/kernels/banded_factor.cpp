@@ -91,7 +91,7 @@ class TileInverter {
     for (int64_t t = m + k - 1; t >= 0; --t) {
       Scalar* out[Steps::kMaxBands];
       for (int j = 0; j < bands; ++j) out[j] = t < m ? bands_[j].write(t) : discarded;
-      stored_.with_row(t, 0, stored_.words(), [&](const auto& word) TSA_INLINE {
+      stored_.with_row(t, -2, 0, stored_.words(), [&](const auto& word) TSA_INLINE {
         for (int64_t v = 0; v < tile.vectors(); ++v) {
           const int64_t lane = tile.lane_of(v);
           typename Qr::Step step;
@@ -124,7 +124,8 @@ void run(const BatchLayout& layout, int k, Strides... strides) {
   with_compute_type(layout.dtype, [&]<class Scalar>() {
     with_half_bandwidth<c10::is_complex<Scalar>::value ? 0 : 2>(k, [&]<class Width>(Width width) {
       for_each_tile<SimdLanes<Scalar>::kWidth>(
-          layout, TileSteps<Width, Scalar>::tile_vectors(layout, 0), [&](const auto& largest) {
+          layout, TileSteps<Width, Scalar>::tile_vectors(layout, 0), layout.m,
+          [&](const auto& largest) {
             return Worker<Width, Scalar>(layout, width, strides..., largest);
           });
     });

@@ -81,6 +81,7 @@ class PartitionSweeps {
       typename Qr::Scratch scratch;
       qr.rotate_rhs(lanes, *carries(v), step, rhs, y, scratch);
       *kept++ = y;
+      TSA_UNROLL_BANDS
       for (int j = 0; j < lower; ++j) *kept++ = upper[j];
     });
 
@@ -180,15 +181,14 @@ void for_each_partition_tile(const BatchLayout& layout, int64_t rows, int lower,
                              const Sweep& sweep) {
   with_compute_type(layout.dtype, [&]<class Scalar>() {
     const auto run = [&]<class Width>(Width width) {
-      BatchLayout sized = layout;
-      sized.m = 4 * rows;  // as work goes
-      for_each_tile<SimdLanes<Scalar>::kWidth>(sized, /*max_vectors=*/2, [&](const auto& largest) {
-        return [&sweep,
-                sweeps = PartitionSweeps<Width, Scalar>(layout, width, separator, rows, largest)](
-                   const auto& tile) mutable { sweep(sweeps, tile); };
-      });
+      for_each_tile<SimdLanes<Scalar>::kWidth>(
+          layout, /*max_vectors=*/2, /*work=*/4 * rows, [&](const auto& largest) {
+            return [&sweep, sweeps = PartitionSweeps<Width, Scalar>(layout, width, separator, rows,
+                                                                    largest)](
+                       const auto& tile) mutable { sweep(sweeps, tile); };
+          });
     };
-    if constexpr (!c10::is_complex<Scalar>::value) {
+    if constexpr (kHasFixedWidths && !c10::is_complex<Scalar>::value) {
       if (lower == separator && lower == 2) return run(banded::FixedWidth<2, 0>());
       if (lower == separator && lower == 4) return run(banded::FixedWidth<4, 0>());
     }

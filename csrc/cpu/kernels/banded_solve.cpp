@@ -24,8 +24,12 @@ class TileSolver {
  public:
   static void solve(const BatchLayout& layout, Width width, bool transpose, int64_t plane_stride) {
     const int64_t kept_words = layout.m * (plane_stride ? 1 : 2 * width.lower + 2);
+    // Threads share each row of x, and take lines near their border from each other. With a shared
+    // factor a row is so little work that this can cost more than a second thread gains.
+    const bool is_light = plane_stride && layout.at(2 * width.lower + 2, 0, 0).lane_stride == 0 &&
+                          layout.at(2 * width.lower + 3, 0, 0).lane_stride == 1;
     for_each_tile<kWidth>(layout, Steps::tile_vectors(layout, kept_words),
-                          [&](const Tile<kWidth>& largest) {
+                          is_light ? layout.m / 32 : layout.m, [&](const Tile<kWidth>& largest) {
                             return TileSolver(layout, width, transpose, plane_stride, largest);
                           });
   }
@@ -75,7 +79,7 @@ class TileSolver {
   }
 
   void load_extremes() {
-    stored_.with_row(m_ + k(), 0, Words::kLargestInversePivot + 1, [&](const auto& word) {
+    stored_.with_row(m_ + k(), 0, 0, Words::kLargestInversePivot + 1, [&](const auto& word) {
       for (int64_t v = 0; v < steps_.tile.vectors(); ++v) {
         auto& checks = steps_.state(v).checks;
         const int64_t lane = steps_.tile.lane_of(v);
@@ -147,9 +151,11 @@ class TileSolver {
         }
         kept[0] = y;
         if constexpr (Transpose && !Stored) {
+          TSA_UNROLL_BANDS
           for (int i = 0; i < k; ++i) kept[1 + i] = step.cos[i], kept[1 + k + i] = step.sin[i];
           kept[1 + 2 * k] = Lanes::as_value(step.scale);
         } else if constexpr (!Stored) {
+          TSA_UNROLL_BANDS
           for (int j = 0; j < 2 * k; ++j) kept[1 + j] = upper[j];
         }
         kept += words;
@@ -157,7 +163,7 @@ class TileSolver {
 
       if constexpr (Stored) {
         const int split = stored_.first_upper();
-        stored_.with_row(t, Transpose ? split : 0, Transpose ? stored_.words() : split,
+        stored_.with_row(t, 2, Transpose ? split : 0, Transpose ? stored_.words() : split,
                          [&](const auto& word) TSA_INLINE {
                            for (int64_t v = 0; v < tile.vectors(); ++v) {
                              const int64_t lane = tile.lane_of(v);
@@ -212,7 +218,8 @@ class TileSolver {
 
       const int split = stored_.first_upper();
       if constexpr (Stored) {
-        stored_.with_row(t, Transpose ? 0 : split, Transpose ? split : stored_.words(), finish_row);
+        stored_.with_row(t, -2, Transpose ? 0 : split, Transpose ? split : stored_.words(),
+                         finish_row);
       } else {
         finish_row([&](int w, int64_t) TSA_INLINE {
           return kept[!Transpose         ? 1 + w - split

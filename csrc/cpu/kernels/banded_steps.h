@@ -10,10 +10,17 @@ inline namespace CPU_CAPABILITY {
 constexpr int64_t kMaxTileRowBytes = 1024;
 constexpr int64_t kPrefetchRows = 4;
 
+// On x86 without AVX2, at::vec is scalar code that takes long to compile and gains little.
+#if defined(__x86_64__) && defined(CPU_CAPABILITY_DEFAULT)
+constexpr bool kHasFixedWidths = false;
+#else
+constexpr bool kHasFixedWidths = true;
+#endif
+
 // Calls `kernel(width)`. The widths up to `Fixed` have code of their own.
 template <int Fixed, class Kernel>
 void with_half_bandwidth(int k, const Kernel& kernel) {
-  if constexpr (Fixed == 0) {
+  if constexpr (Fixed == 0 || !kHasFixedWidths) {
     kernel(banded::AnyWidth{k, k});
   } else if (k == Fixed) {
     kernel(banded::FixedWidth<Fixed>());
@@ -43,15 +50,13 @@ class TileSteps {
 
   // How many vectors a tile should have, if a system keeps this many words between its sweeps.
   static int64_t tile_vectors(const BatchLayout& layout, int64_t kept_words) {
-    // Long systems get narrower tiles, so that what they keep stays in the last-level cache. So do
-    // wide windows and transposed blocks, to stay in the first.
-    constexpr int64_t kMaxKeptBytes = 6 << 20, kTransposedRowBytes = 256;
-    const Strided first = layout.at(0, 0, 0);
-    const int64_t most = !Width::kIsFixed        ? 2
-                         : first.lane_stride > 1 ? kTransposedRowBytes / sizeof(Scalar) / kWidth
-                                                 : kMaxLanes / kWidth;
-    return std::clamp<int64_t>(kMaxKeptBytes / (1 + kept_words * sizeof(Value)), 2,
-                               std::max<int64_t>(most, 2));
+    // Long rows stream best. But wide windows and transposed blocks should stay in the first cache,
+    // and what is kept in the last.
+    constexpr int64_t kTransposedRowBytes = 512, kMaxKeptBytes = 6 << 20;
+    if (!Width::kIsFixed) return 2;
+    const bool is_transposed = layout.at(layout.operands() - 1, 0, 0).lane_stride > 1;
+    const int64_t most = (is_transposed ? kTransposedRowBytes : kMaxTileRowBytes) / sizeof(Value);
+    return std::clamp<int64_t>(kMaxKeptBytes / (1 + kept_words * sizeof(Value)), 2, most);
   }
 
   TileSteps(Width width, const Tile<kWidth>& largest) : qr{width}, states_(largest.vectors()) {}
@@ -60,7 +65,7 @@ class TileSteps {
   void bind(const BatchLayout& layout, int64_t rows, const Tile<kWidth>& new_tile) {
     tile = new_tile;
     rows_ = rows;
-    for (int j = 0; j <= qr.span(); ++j)
+    for (int j = 0, n = qr.span(); j <= n; ++j)
       bands[j].bind(layout.at(j, tile.group, tile.first_lane), rows, tile);
     Lanes lanes;
     for (int64_t v = 0; v < tile.vectors(); ++v) Refinement::start(lanes, state(v).checks);
@@ -71,7 +76,8 @@ class TileSteps {
     for (int64_t v = 0; v < tile.vectors(); ++v) qr.start(lanes, state(v).window);
     // One distance for all operands saves registers; they nearly always share their strides.
     ahead = 0;
-    for (int j = 0; j <= qr.span(); ++j) ahead = std::max(ahead, bands[j].distance(kPrefetchRows));
+    for (int j = 0, n = qr.span(); j <= n; ++j)
+      ahead = std::max(ahead, bands[j].distance(kPrefetchRows));
   }
 
   State& state(int64_t vector) const { return states_.get()[vector]; }
@@ -93,14 +99,16 @@ class TileSteps {
 
     const auto find = [&](Step& step, int64_t v, int64_t lane) TSA_INLINE {
       Value row[kMaxBands];
-      for (int j = 0; j <= qr.span(); ++j) row[j] = Lanes::load(sources[j] + lane);
+      TSA_UNROLL_BANDS
+      for (int j = 0, n = qr.span(); j <= n; ++j) row[j] = Lanes::load(sources[j] + lane);
       typename Qr::Scratch scratch;
       qr.find_step(lanes, step, states[v].window, row, states[v].checks.least_size, scratch);
       if (is_real_row) Refinement::observe(lanes, states[v].checks, step);
     };
     const auto apply = [&](const Step& step, int64_t v, int64_t lane) TSA_INLINE {
       Value row[kMaxBands], upper[Width::kMaxSpan];
-      for (int j = 0; j <= qr.span(); ++j) {
+      TSA_UNROLL_BANDS
+      for (int j = 0, n = qr.span(); j <= n; ++j) {
         __builtin_prefetch(sources[j] + lane + ahead, 0, 2);
         row[j] = Lanes::load(sources[j] + lane);
       }
@@ -114,7 +122,7 @@ class TileSteps {
     if constexpr (Width::kIsFixed && Width::kMaxLower <= 3) {
       // Each vector's roots and divisions are under way while the one before it is rotated.
       for (find(step, 0, 0); lane < last_lane; ++v) {
-        const int64_t next_lane = std::min(lane + kWidth, last_lane);
+        const int64_t next_lane = lesser(lane + kWidth, last_lane);
         Step next;
         find(next, v + 1, next_lane);
         apply(step, v, lane);
@@ -134,7 +142,8 @@ class TileSteps {
   template <class Use>
   TSA_KERNEL_FN void step(int64_t t, const Use& use) {
     const Scalar* sources[kMaxBands];
-    for (int j = 0; j <= qr.span(); ++j) sources[j] = entries(t, j);
+    TSA_UNROLL_BANDS
+    for (int j = 0, n = qr.span(); j <= n; ++j) sources[j] = entries(t, j);
     step(sources, t < rows_, use);
   }
 
@@ -175,7 +184,8 @@ class StoredFactor {
   // Calls `use(word)`, where `word(index, lane)` loads a word of row t. If all lanes share the
   // factor, that is a constant, which the compiler keeps in a register.
   template <class Use>
-  TSA_KERNEL_FN void with_row(int64_t t, int first_word, int end_word, const Use& use) {
+  TSA_KERNEL_FN void with_row(int64_t t, int64_t rows_ahead, int first_word, int end_word,
+                              const Use& use) {
     const auto is_wanted = [=](int w) {
       return w < Words::kCos || (w >= first_word && w < end_word);
     };
@@ -191,7 +201,11 @@ class StoredFactor {
       for (int w = 0; w < words(); ++w) {
         if (is_wanted(w)) rows[w] = planes[w].read(t);
       }
-      use([&](int w, int64_t lane) TSA_INLINE { return Lanes::load(rows[w] + lane); });
+      const int64_t ahead = planes[0].distance(rows_ahead);
+      use([&](int w, int64_t lane) TSA_INLINE {
+        __builtin_prefetch(rows[w] + lane + ahead, 0, 2);
+        return Lanes::load(rows[w] + lane);
+      });
     }
   }
 
@@ -200,6 +214,7 @@ class StoredFactor {
                                     int64_t lane) const {
     step.scale = Lanes::real(word(Words::kScale, lane));
     step.inverse_pivot = Lanes::real(word(Words::kInversePivot, lane));
+    TSA_UNROLL_BANDS
     for (int i = 0; i < width_.lower; ++i) {
       step.cos[i] = word(Words::kCos + i, lane);
       step.sin[i] = word(first_sin() + i, lane);
@@ -209,6 +224,7 @@ class StoredFactor {
   template <class Word>
   TSA_KERNEL_FN void load_upper(typename Lanes::Value* upper, const Word& word,
                                 int64_t lane) const {
+    TSA_UNROLL_BANDS
     for (int j = 0; j < 2 * width_.lower; ++j) upper[j] = word(first_upper() + j, lane);
   }
 

@@ -13,6 +13,9 @@
 namespace tsa::cpu {
 inline namespace CPU_CAPABILITY {
 
+// By value: std::min's references leave stores behind in the hottest loops.
+TSA_KERNEL_FN int64_t lesser(int64_t a, int64_t b) { return a < b ? a : b; }
+
 // Neighbouring systems that one thread takes together.
 template <int64_t Width>
 struct Tile {
@@ -22,17 +25,19 @@ struct Tile {
   int64_t padded_lanes() const { return vectors() * Width; }
   // A ragged last vector overlaps the one before it, which is cheaper than masking.
   int64_t lane_of(int64_t vector) const {
-    return std::min(vector * Width, std::max<int64_t>(lanes - Width, 0));
+    return lesser(vector * Width, lanes > Width ? lanes - Width : 0);
   }
 };
 
 // Calls `make_worker(largest_tile)` once per thread, and the result with each of its tiles.
+// `work` is what a system costs, in rows of a pentadiagonal solve.
 template <int64_t Width, class MakeWorker>
-void for_each_tile(const BatchLayout& layout, int64_t max_vectors, const MakeWorker& make_worker) {
+void for_each_tile(const BatchLayout& layout, int64_t max_vectors, int64_t work,
+                   const MakeWorker& make_worker) {
   constexpr int64_t kRowVectorsPerThread = 192;
   const int64_t vectors = at::divup(layout.lanes, Width);
-  const int64_t threads = std::clamp<int64_t>(
-      layout.m * vectors * layout.groups / kRowVectorsPerThread, 1, at::get_num_threads());
+  const int64_t threads = std::clamp<int64_t>(work * vectors * layout.groups / kRowVectorsPerThread,
+                                              1, at::get_num_threads());
 
   // Tiles are nearly equal, and as many as the threads can share evenly.
   const int64_t multiple = threads / std::gcd(threads, layout.groups);
@@ -76,8 +81,8 @@ class TileRows {
   // Valid until a row of another block is asked for.
   const Scalar* read(int64_t row) {
     if (is_direct_) return direct(row);
-    if (row / kBlockRows != block_) {
-      enter(row / kBlockRows);
+    if ((row & -kBlockRows) != block_) {
+      enter(row & -kBlockRows);
       transfer</*Load=*/true>();
     }
     return staged(row);
@@ -86,9 +91,9 @@ class TileRows {
   // Write all rows in one direction, then call flush().
   Scalar* write(int64_t row) {
     if (is_direct_) return direct(row);
-    if (row / kBlockRows != block_) {
+    if ((row & -kBlockRows) != block_) {
       flush();
-      enter(row / kBlockRows);
+      enter(row & -kBlockRows);
     }
     return staged(row);
   }
@@ -108,7 +113,7 @@ class TileRows {
   Scalar* direct(int64_t row) const {
     return static_cast<Scalar*>(operand_.data) + row * operand_.row_stride;
   }
-  Scalar* staged(int64_t row) const { return staging_ + row % kBlockRows * pitch_; }
+  Scalar* staged(int64_t row) const { return staging_ + (row & (kBlockRows - 1)) * pitch_; }
 
   // Many operands are bound and never read, so the block is allocated only now.
   void enter(int64_t block) {
@@ -125,7 +130,7 @@ class TileRows {
 
   template <bool Load, class Stored>
   void transfer_as() {
-    const int64_t first = block_ * kBlockRows, rows = std::min(kBlockRows, m_ - first);
+    const int64_t first = block_, rows = std::min(kBlockRows, m_ - first);
     const int64_t row_stride = operand_.row_stride, lane_stride = operand_.lane_stride;
     Stored* stored = static_cast<Stored*>(operand_.data) + first * row_stride;
     Scalar* block = staging_;

@@ -35,6 +35,47 @@ Matrix<T> matrix_of(const Strided& operand) {
           operand.lane_stride};
 }
 
+// One round of a transposition: in each group of `Group` vectors that lie `Step` apart, pairs
+// become the two shuffles of `Pattern`.
+template <int Group, int Step, class Pattern, class Vector, int... Lane>
+TSA_KERNEL_FN void shuffle_round(Vector* block, std::integer_sequence<int, Lane...>) {
+  constexpr int kWidth = sizeof...(Lane);
+  Vector shuffled[kWidth];
+  TSA_UNROLL
+  for (int i = 0; i < kWidth; ++i) {
+    const int member = i / Step % Group, first = i - member * Step;
+    const int source = Step == 1 ? member / 2 : member % (Group / 2) * 2;
+    const Vector a = block[first + source * Step],
+                 b = block[first + (source + (Step == 1 ? Group / 2 : 1)) * Step];
+    const bool is_second = Step == 1 ? member % 2 : member >= Group / 2;
+    shuffled[i] = is_second ? __builtin_shufflevector(a, b, Pattern::source(1, Lane)...)
+                            : __builtin_shufflevector(a, b, Pattern::source(0, Lane)...);
+  }
+  TSA_UNROLL
+  for (int i = 0; i < kWidth; ++i) block[i] = shuffled[i];
+}
+
+// Zips within 16-byte parts and then unzips the parts, as those shuffles are the cheap ones.
+template <int Width, class T>
+TSA_KERNEL_FN void transpose_registers(Pack<T, Width>* block) {
+  static constexpr int kPart = std::min<int>(Width, 16 / sizeof(T)), kParts = Width / kPart;
+  struct Zip {
+    static constexpr int source(int half, int lane) {
+      return lane / kPart * kPart + half * kPart / 2 + lane % kPart / 2 + lane % 2 * Width;
+    }
+  };
+  struct Unzip {
+    static constexpr int source(int odd, int lane) {
+      return (lane / kPart * 2 + odd) * kPart + lane % kPart;
+    }
+  };
+  constexpr auto kLanes = std::make_integer_sequence<int, Width>();
+  if constexpr (kPart > 1) shuffle_round<kPart, 1, Zip>(block, kLanes);
+  if constexpr (kPart > 2) shuffle_round<kPart, 1, Zip>(block, kLanes);
+  if constexpr (kParts > 1) shuffle_round<kParts, kPart, Unzip>(block, kLanes);
+  if constexpr (kParts > 2) shuffle_round<kParts, kPart, Unzip>(block, kLanes);
+}
+
 // `from` is dense along its columns and `to` along its rows. Blocks at the edges overlap.
 template <int Width, class T>
 void transpose_blocks(Matrix<T> from, Matrix<T> to, int64_t rows, int64_t columns, int64_t count) {
@@ -48,33 +89,14 @@ void transpose_blocks(Matrix<T> from, Matrix<T> to, int64_t rows, int64_t column
       for (int64_t next_row = 0; next_row < rows; next_row += Width) {
         const int64_t row = std::min(next_row, rows - Width),
                       column = std::min(next_column, columns - Width);
+        T *source = from.data + row + column * from.column_stride,
+          *target = to.data + row * to.row_stride + column;
         Vector block[Width];
         TSA_UNROLL
-        for (int i = 0; i < Width; ++i)
-          block[i] = load<Width>(from.data + row + (column + i) * from.column_stride);
-        // Each round zips the first half of the vectors with the second.
-        if constexpr (Width > 1) {
-          const auto zip = []<int Half, int... I>(Vector a, Vector b,
-                                                  std::integer_sequence<int, I...>) TSA_INLINE {
-            return __builtin_shufflevector(a, b, (Half * Width / 2 + I / 2 + I % 2 * Width)...);
-          };
-          TSA_UNROLL
-          for (int round = 1; round < Width; round *= 2) {
-            Vector zipped[Width];
-            constexpr auto kLanes = std::make_integer_sequence<int, Width>();
-            TSA_UNROLL
-            for (int i = 0; i < Width / 2; ++i) {
-              zipped[2 * i] = zip.template operator()<0>(block[i], block[i + Width / 2], kLanes);
-              zipped[2 * i + 1] =
-                  zip.template operator()<1>(block[i], block[i + Width / 2], kLanes);
-            }
-            TSA_UNROLL
-            for (int i = 0; i < Width; ++i) block[i] = zipped[i];
-          }
-        }
+        for (int i = 0; i < Width; ++i) block[i] = load<Width>(source + i * from.column_stride);
+        transpose_registers<Width, T>(block);
         TSA_UNROLL
-        for (int i = 0; i < Width; ++i)
-          store(to.data + (row + i) * to.row_stride + column, block[i]);
+        for (int i = 0; i < Width; ++i) store(target + i * to.row_stride, block[i]);
       }
     }
   }
