@@ -1,68 +1,182 @@
+// Each kernel's source opens with the budget of tiles that is counted here.
 #include "csrc/banded.h"
 
-#include <ATen/ops/empty.h>
-#include <torch/library.h>
+#include <ATen/ExpandUtils.h>
 
-#include "ascend_kernels/banded.h"
-#include "csrc/npu/launch.h"
-#include "csrc/portable/banded_qr.h"
+#include <numeric>
+
+#include "csrc/npu/banded_arrays.h"
 
 namespace tsa::npu {
 namespace {
 
-at::Tensor gpsv(const at::Tensor& ds, const at::Tensor& dl, const at::Tensor& d,
-                const at::Tensor& du, const at::Tensor& dw, const at::Tensor& b, int64_t algo,
-                bool transpose) {
-  at::Tensor x = banded::check_gpsv(ds, dl, d, du, dw, b, algo);
-  const Launcher launch("gpsv_interleaved_batch", x.device());
-  if (x.numel() == 0) return x;
+using ascend::kScratchTiles;
+using ascend::pipe_tiles;
+using ascend::rotation_tiles;
+using at::Tensor;
 
-  const int64_t m = x.size(0);
-  const auto tiling = ascend::plan_banded(
-      launch.device(), m, x.numel() / m,
-      transpose ? banded::kFactorWords<2, true> : banded::kFactorWords<2, false>);
-  std::array<at::Tensor, 6> inputs{ds, dl, d, du, dw, b};
-  for (at::Tensor& input : inputs) input = dense_input(input, x.sizes());
-  const at::Tensor workspace =
-      at::empty({tiling.cores, tiling.workspace_floats}, x.options().dtype(at::kFloat));
-
-  fill_densely(x, [&](const at::Tensor& dense_x) {
-    std::array<void*, 7> operands;
-    std::ranges::transform(inputs, operands.begin(), [](auto& input) { return input.data_ptr(); });
-    operands.back() = dense_x.data_ptr();
-    launch([=, workspace = workspace.data_ptr(), dtype = kernel_dtype(x)](void* stream) {
-      ascend::tsa_solve_pentadiagonal(operands.data(), workspace, dtype, transpose, tiling, stream);
-    });
-  });
-  return x;
+ascend::SweepTiling plan_systems(const Launcher& launch, int64_t m, at::IntArrayRef batch,
+                                 int32_t k, const ascend::SweepNeeds& needs) {
+  return ascend::plan_sweeps(
+      launch.device(),
+      {.m = m, .batch = c10::multiply_integers(batch), .groups = 1, .lower = k, .upper = k}, needs);
 }
 
-at::Tensor gradients(const at::Tensor& u, const at::Tensor& v, at::IntArrayRef offsets) {
-  at::Tensor bands = banded::check_band_gradients(u, v, offsets);
-  const Launcher launch("_band_gradients", bands.device());
-  if (bands.numel() == 0) return bands;
+void solve(const banded::Solve& solve) {
+  const Launcher launch(solve.op, solve.x.device());
+  const at::IntArrayRef batch = solve.x.sizes().slice(1);
+  const int64_t m = solve.x.size(0), k = solve.bands.size() / 2;
+  const int64_t factor_floats = (m + k) * (solve.transpose ? 2 * k + 3 : 2 * k + 1);
+  const int64_t kept = solve.factor.defined() ? m + k : factor_floats;
+  const auto tiling =
+      plan_systems(launch, m, batch, k,
+                   {kScratchTiles + rotation_tiles(k, k) + 2 * k + pipe_tiles(4 * k + 5, 2 * k + 2),
+                    kept, factor_floats - kept + 2 * m});
 
-  const int64_t m = bands.size(1), batch = bands.numel() / bands.size(0) / m;
-  const auto tiling = ascend::plan_banded(launch.device(), m, batch, /*factor_words=*/0);
-  ascend::GradientOffsets packed{{}, static_cast<int32_t>(offsets.size())};
-  std::ranges::copy(offsets, packed.values);
-  const at::Tensor dense_u = dense_input(u, bands.sizes().slice(1));
-  const at::Tensor dense_v = dense_input(v, bands.sizes().slice(1));
+  BandedArrays arrays(batch);
+  const ascend::SolveArrays operands{arrays.inputs(solve.bands), arrays.input(solve.b),
+                                     arrays.output(solve.x, solve.doubt.defined()),
+                                     arrays.input(solve.factor), arrays.input(solve.doubt)};
+  arrays.run(launch,
+             [=, workspace = arrays.workspace(tiling), transpose = solve.transpose](void* stream) {
+               ascend::tsa_banded_solve(operands, workspace, transpose, tiling, stream);
+             });
+}
 
-  fill_densely(bands, [&](const at::Tensor& dense_bands) {
-    launch([=, u = dense_u.data_ptr(), v = dense_v.data_ptr(), bands = dense_bands.data_ptr(),
-            dtype = kernel_dtype(bands)](void* stream) {
-      ascend::tsa_band_gradients(u, v, bands, dtype, packed, tiling, stream);
-    });
+void factor(at::TensorList bands, const Tensor& out) {
+  const Launcher launch("factor_banded", out.device());
+  const at::IntArrayRef batch = out.sizes().slice(2);
+  const int64_t k = bands.size() / 2;
+  const auto tiling =
+      plan_systems(launch, bands[0].size(0), batch, k,
+                   {kScratchTiles + rotation_tiles(k, k) + pipe_tiles(6 * k + 3, 2 * k + 1)});
+  BandedArrays arrays(batch);
+  arrays.run(launch, [=, from = arrays.inputs(bands), to = arrays.output(out)](void* stream) {
+    ascend::tsa_banded_factor(from, to, tiling, stream);
   });
-  return bands;
+}
+
+void invert(const Tensor& factor, const Tensor& out) {
+  const Launcher launch("slogdet", out.device());
+  const at::IntArrayRef batch = out.sizes().slice(2);
+  const int64_t k = out.size(0) / 2;
+  const auto tiling = plan_systems(launch, out.size(1), batch, k,
+                                   {kScratchTiles + (2 * k + 1) * k + pipe_tiles(6 * k + 3, 0)});
+  BandedArrays arrays(batch);
+  arrays.run(launch, [=, from = arrays.input(factor), to = arrays.output(out)](void* stream) {
+    ascend::tsa_banded_invert(from, to, tiling, stream);
+  });
+}
+
+void multiply(at::TensorList bands, const Tensor& x, const Tensor& out, bool transpose) {
+  const Launcher launch("banded_matvec", out.device());
+  auto tiling =
+      ascend::plan_blocks(launch.device(), out.size(0), out.numel() / out.size(0), /*sums=*/false);
+  tiling.offset_count = bands.size();
+  std::iota(tiling.offsets, tiling.offsets + bands.size(), -(tiling.offset_count / 2));
+  BandedArrays arrays(out.sizes().slice(1));
+  arrays.run(launch, [=, matrix = arrays.inputs(bands), from = arrays.input(x),
+                      to = arrays.output(out)](void* stream) {
+    ascend::tsa_banded_multiply(matrix, from, to, transpose, tiling, stream);
+  });
+}
+
+void gradients(const Tensor& u, const Tensor& v, at::IntArrayRef offsets, const Tensor& out) {
+  const Launcher launch("_band_gradients", out.device());
+  const at::DimVector shape = at::infer_size_dimvector(u.sizes(), v.sizes());
+  const int64_t m = shape[0], plane = out.numel() / out.size(0);
+  const bool sums = plane != c10::multiply_integers(shape);
+
+  // Summed axes go last. The axes that stay beside them count as further rows.
+  at::DimVector order(shape.size()), batch;
+  std::iota(order.begin(), order.end(), 0);
+  const auto stays = [&](int64_t axis) { return sums && out.size(axis + 1) > 1; };
+  for (auto axis = std::stable_partition(order.begin() + 1, order.end(), stays);
+       axis != order.end(); ++axis) {
+    batch.push_back(shape[*axis]);
+  }
+  const int64_t rows = sums ? plane : m;
+  auto tiling = ascend::plan_blocks(launch.device(), rows, c10::multiply_integers(batch), sums);
+
+  BandedArrays inputs(batch);
+  const auto left = inputs.input(in_plain_format(u).expand(shape).permute(order));
+  const auto right = inputs.input(in_plain_format(v).expand(shape).permute(order));
+  for (int64_t first = 0; first < out.size(0); first += ascend::kMaxBands) {
+    tiling.offset_count = std::min<int64_t>(out.size(0) - first, ascend::kMaxBands);
+    for (int j = 0; j < tiling.offset_count; ++j)
+      tiling.offsets[j] = std::clamp(offsets[first + j], -m, m) * (rows / m);
+    BandedArrays outputs(batch);
+    auto bands = outputs.output(out.narrow(0, first, tiling.offset_count));
+    bands.group_stride = plane;
+    outputs.run(launch, [=](void* stream) {
+      ascend::tsa_band_gradients(left, right, bands, tiling, stream);
+    });
+  }
+}
+
+int64_t partition_rows(const Tensor& x, int level) {
+  // A level costs a few dozen small copies, and the rows of a reduced system are the dearer ones.
+  constexpr int64_t kMinRows = 2048, kMinReducedRows = 128, kMaxPartitionRows = 128;
+  const int64_t m = x.size(0);
+  if (m < (level == 0 ? kMinRows : kMinReducedRows) || x.numel() / m > ascend::kVectorFloats)
+    return 0;
+  // Every core gets the same number of long tiles.
+  const int64_t lanes = Launcher("solve_banded", x.device()).device().vector_cores *
+                        (ascend::kLongLanes + ascend::kMaxLanes) / 2;
+  const int64_t rounds = 1 + x.numel() / (lanes * kMaxPartitionRows);
+  return std::max<int64_t>(x.numel() / (lanes * rounds), 1);
+}
+
+// `needs` leaves out the tiles that both sweeps have.
+ascend::SweepTiling plan_partitions(const Launcher& launch, const Tensor& written,
+                                    const banded::Partitions& parts, ascend::SweepNeeds needs) {
+  const int32_t lower = parts.bands.size() - 1;
+  needs.tiles += kScratchTiles + rotation_tiles(lower, 0) + lower;
+  return ascend::plan_sweeps(launch.device(),
+                             {.m = parts.b.size(0),
+                              .batch = parts.b.size(1),
+                              .groups = c10::multiply_integers(written.sizes().slice(2)),
+                              .lower = lower},
+                             needs, ascend::kLongLanes);
+}
+
+void reduce(const banded::Partitions& parts) {
+  const Launcher launch("solve_banded", parts.b.device());
+  const int64_t lower = parts.bands.size() - 1, s = parts.separator;
+  const auto tiling =
+      plan_partitions(launch, parts.doubt, parts, {s * lower + pipe_tiles(lower + 2, lower + 2)});
+  BandedArrays arrays(parts.doubt.sizes().slice(2), /*are_partitions=*/true);
+  const ascend::PartitionArrays operands{.bands = arrays.inputs(parts.bands),
+                                         .b = arrays.input(parts.b),
+                                         .reduced_rows = arrays.output(parts.reduced_rows),
+                                         .reduced_b = arrays.output(parts.reduced_b),
+                                         .doubt = arrays.output(parts.doubt)};
+  arrays.run(launch,
+             [=](void* stream) { ascend::tsa_reduce_partitions(operands, s, tiling, stream); });
+}
+
+void expand(const banded::Partitions& parts) {
+  const Launcher launch("solve_banded", parts.b.device());
+  const int64_t lower = parts.bands.size() - 1, s = parts.separator;
+  const auto tiling = plan_partitions(
+      launch, parts.x, parts,
+      {s + pipe_tiles(2 * lower + 3, lower + 2), (parts.b.size(0) + lower - s) * (lower + 1)});
+  BandedArrays arrays(parts.x.sizes().slice(2), /*are_partitions=*/true);
+  const ascend::PartitionArrays operands{.bands = arrays.inputs(parts.bands),
+                                         .b = arrays.input(parts.b),
+                                         .separators = arrays.input(parts.separators),
+                                         .x = arrays.output(parts.x)};
+  arrays.run(launch, [=, workspace = arrays.workspace(tiling)](void* stream) {
+    ascend::tsa_expand_partitions(operands, workspace, s, tiling, stream);
+  });
 }
 
 }  // namespace
 
 TORCH_LIBRARY_IMPL(sparse_ascend, PrivateUse1, library) {
-  library.impl("gpsv_interleaved_batch", gpsv);
-  library.impl("_band_gradients", gradients);
+  static constexpr banded::Backend backend{solve,     factor,         invert, multiply,
+                                           gradients, partition_rows, reduce, expand};
+  banded::register_ops(library, &backend);
 }
 
 }  // namespace tsa::npu
