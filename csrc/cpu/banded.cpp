@@ -69,8 +69,8 @@ void gradients(const Tensor& u, const Tensor& v, at::IntArrayRef offsets, const 
 }
 
 int64_t partition_rows(const Tensor& x, int level) {
-  // Partitions cost about four times the arithmetic, and their glue as much as a thousand rows.
-  constexpr int64_t kMinRows = 2048, kMaxPartitionRows = 1000;
+  // Partitions cost about four times the arithmetic, and their glue as much as two thousand rows.
+  constexpr int64_t kMinRows = 2560, kMaxPartitionRows = 1000;
   const int64_t m = x.size(0), systems = x.numel() / m, threads = at::get_num_threads();
   if (m < (level == 0 ? kMinRows : kMinRows / 2) || systems > 4 + threads) return 0;
   // Each adds to the reduced system, so they are few, but fill the threads' vectors evenly.
