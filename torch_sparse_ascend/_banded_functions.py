@@ -8,9 +8,17 @@ from torch import Tensor
 from torch.utils import _pytree
 
 from . import _periodic
-from ._autocast import cast, product_dtype, solve_dtype
+from ._autocast import HALF_TYPES, cast, product_dtype, solve_dtype
 from ._banded_determinant import determinant_sign
-from ._bands import Band, check_list, infer_size, normalise, system_axis, systems_first
+from ._bands import (
+    Band,
+    check_kinds,
+    checked_list,
+    infer_size,
+    normalise,
+    system_axis,
+    systems_first,
+)
 from ._native import ops
 
 _solve, _matvec = ops._banded_solve.default, ops._banded_matvec.default
@@ -30,10 +38,10 @@ def solve_banded(
     number, a 1-D tensor, or a tensor laid out like `b`. With `periodic`, columns wrap around.
     """
     b = cast(b, solve_dtype(b))
-    matrix = _matrix_for("solve_banded", bands, b, dim, periodic)
-    return _solved(
-        _periodic.fold_bands(matrix) if periodic else matrix, None, b, dim, periodic, transpose
-    )
+    matrix, rhs = _operands("solve_banded", "b", bands, b, dim, periodic)
+    folds = periodic and len(matrix) > 1
+    x = _solved(_periodic.fold_bands(matrix) if folds else matrix, None, rhs, dim, folds, transpose)
+    return x if rhs is b else x.to(b.dtype)
 
 
 def banded_matvec(
@@ -46,15 +54,15 @@ def banded_matvec(
 ) -> Tensor:
     """`A x`, or `A^T x`, with the arguments of `solve_banded`."""
     x = cast(x, product_dtype(x))
-    matrix = _matrix_for("banded_matvec", bands, x, dim, periodic)
+    matrix, vector = _operands("banded_matvec", "x", bands, x, dim, periodic)
     axis, rank = dim % x.dim(), matrix[0].dim()
-    vector = systems_first(x, axis, rank)
-    if periodic:
+    vector = systems_first(vector, axis, rank)
+    if periodic or len(matrix) == 1:
         matrix = [cast(band, product_dtype(band)) for band in matrix]
         out = _periodic.wrap_around(matrix, vector, transpose)
     else:
         out = _matvec(matrix, vector, transpose=transpose)
-    return out.movedim(0, axis + rank - x.dim())
+    return out.to(x.dtype).movedim(0, axis + rank - x.dim())
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -64,7 +72,8 @@ class BandedFactor:
     _bands: tuple[Tensor, ...]
     _factor: Tensor
     _dim: int
-    _periodic: bool
+    _is_folded: bool
+    _dtype: torch.dtype  # as given; the bands may be wider
 
     def solve(self, b: Tensor, *, transpose: bool = False) -> Tensor:
         """As `solve_banded` with the factored bands. Its backward pass reuses the factor too."""
@@ -78,61 +87,67 @@ class BandedFactor:
             )
         bands, factor, missing = list(self._bands), self._factor, (None,) * (b.dim() - own_rank)
         if missing:
-            bands, factor = (
-                [band[(slice(None), *missing)] for band in bands],
-                factor[(slice(None), slice(None), *missing)],
-            )
-        return _solved(bands, factor, b, self._dim, self._periodic, transpose)
+            bands = [band[(slice(None), *missing)] for band in bands]
+            factor = factor[(slice(None), slice(None), *missing)]
+        if len(bands) == 1 or first.dtype != self._dtype:
+            check_kinds("solve", [first.new_empty(0, dtype=self._dtype)], b, "b")
+        if first.dtype == self._dtype:
+            return _solved(bands, factor, b, self._dim, self._is_folded, transpose)
+        x = _solved(bands, factor, b.float(), self._dim, self._is_folded, transpose)
+        return x.to(solve_dtype(b))
 
     def slogdet(self) -> tuple[Tensor, Tensor]:
         """The sign of each determinant and the log of its magnitude, as `torch.linalg.slogdet`."""
-        log_det = ops._banded_log_det(self._bands, self._factor)
-        sign, dtype = determinant_sign(self._factor), self._bands[0].dtype
-        if dtype.is_complex:
+        log_det = ops._banded_log_det(_three_or_more(self._bands), self._factor)
+        sign = determinant_sign(self._factor)
+        if self._dtype.is_complex:
             return torch.exp(1j * log_det.imag) * (sign != 0), log_det.real
-        return sign.to(dtype), log_det.to(dtype)
+        return sign.to(self._dtype), log_det.to(self._dtype)
 
 
 def factor_banded(bands: Sequence[Band], *, dim: int = -1, periodic: bool = False) -> BandedFactor:
     """Factors a band matrix, given as for `solve_banded`, for many solves or its determinant."""
-    check_list("factor_banded", bands)
+    op = "factor_banded"
     copies = [
         band.to(solve_dtype(band), copy=True) if isinstance(band, Tensor) else band
-        for band in bands
+        for band in checked_list(op, bands)
     ]
-    like, m = infer_size("factor_banded", copies, dim, periodic)
-    matrix = normalise("factor_banded", copies, like, m, dim if like.dim() > 1 else 0, periodic)
-    _check_kinds("factor_banded", matrix, like, "another band")
-    matrix = _periodic.fold_bands(matrix) if periodic else matrix
-    factor = ops._banded_factor([band.detach() for band in matrix])
-    return BandedFactor(tuple(matrix), factor, dim, periodic)
+    like, m = infer_size(op, copies, dim, periodic)
+    copies, wide = _keeping_numbers_exact(copies, like)
+    matrix = normalise(op, copies, wide, m, dim if like.dim() > 1 else -1, periodic)
+    check_kinds(op, matrix, wide, "another band")
+    folds = periodic and len(matrix) > 1
+    matrix = _periodic.fold_bands(matrix) if folds else matrix
+    factor = ops._banded_factor([band.detach() for band in _three_or_more(matrix)])
+    return BandedFactor(tuple(matrix), factor, dim, folds, like.dtype)
 
 
-def _check_kinds(op: str, bands: Sequence[Tensor], like: Tensor, name: str) -> None:
-    """For the periodic forms, whose arithmetic would promote what the ops refuse."""
-    for index, band in enumerate(bands):
-        if band.device != like.device:
-            raise ValueError(
-                f"{op}: bands[{index}] is on {band.device} but {name} is on {like.device}; they "
-                "must be on one device"
-            )
-        if product_dtype(band) != product_dtype(like):
-            raise TypeError(
-                f"{op}: bands[{index}] has dtype {band.dtype} but {name} has {like.dtype}; they "
-                "must have one dtype"
-            )
+def _three_or_more(bands: Sequence[Tensor]) -> Sequence[Tensor]:
+    if len(bands) > 1:
+        return bands
+    zero = bands[0].new_zeros(()).expand(bands[0].shape)
+    return zero, bands[0], zero
 
 
-def _matrix_for(
-    op: str, bands: Sequence[Band], vector: Tensor, dim: int, periodic: bool
-) -> list[Tensor]:
-    name = "b" if op == "solve_banded" else "x"
-    check_list(op, bands)
+def _keeping_numbers_exact(bands: list[Band], like: Tensor) -> tuple[list[Band], Tensor]:
+    """Widens a half-precision call that has numbers for bands, which would otherwise be rounded."""
+    if like.dtype not in HALF_TYPES:
+        return bands, like
+    dtypes = [band.dtype for band in bands if isinstance(band, Tensor) and band.dim() > 0]
+    if len(dtypes) == len(bands) or any(dtype != like.dtype for dtype in dtypes):
+        return bands, like
+    return [cast(band, torch.float32) for band in bands], like.float()
+
+
+def _operands(
+    op: str, name: str, bands: Sequence[Band], vector: Tensor, dim: int, periodic: bool
+) -> tuple[list[Tensor], Tensor]:
+    given, vector = _keeping_numbers_exact(checked_list(op, bands), vector)
     m = vector.shape[system_axis(op, name, vector.dim(), dim)]
-    matrix = normalise(op, bands, vector, m, dim, periodic)
-    if periodic:
-        _check_kinds(op, matrix, vector, name)
-    return matrix
+    matrix = normalise(op, given, vector, m, dim, periodic)
+    if periodic or len(matrix) == 1:
+        check_kinds(op, matrix, vector, name)
+    return matrix, vector
 
 
 def _solved(
@@ -141,17 +156,24 @@ def _solved(
     axis, rank = dim % b.dim(), bands[0].dim()
     rhs = systems_first(_periodic.fold(b, axis) if folded else b, axis, rank)
     axis += rank - b.dim()
-    x: Tensor = _solve(bands, rhs, factor, transpose=transpose).movedim(0, axis)
+    x: Tensor
+    if len(bands) == 1:
+        x = cast(rhs, solve_dtype(rhs)) / bands[0]
+    else:
+        x = _solve(bands, rhs, factor, transpose=transpose)
+    x = x.movedim(0, axis) if axis else x
     return _periodic.unfold(x, axis) if folded else x
 
 
 _pytree.register_pytree_node(
     BandedFactor,
-    lambda f: ([f._bands, f._factor], (f._dim, f._periodic)),
+    lambda f: ([f._bands, f._factor], (f._dim, f._is_folded, f._dtype)),
     lambda children, context: BandedFactor(*children, *context),
     serialized_type_name="torch_sparse_ascend.BandedFactor",
+    to_dumpable_context=lambda context: [*context[:2], str(context[2]).removeprefix("torch.")],
+    from_dumpable_context=lambda dump: (*dump[:2], getattr(torch, dump[2])),
     flatten_with_keys_fn=lambda f: (
         [(_pytree.GetAttrKey(name), getattr(f, name)) for name in ("_bands", "_factor")],
-        (f._dim, f._periodic),
+        (f._dim, f._is_folded, f._dtype),
     ),
 )

@@ -29,11 +29,12 @@ def _negated_outer_product(
 ) -> list[Tensor | None]:
     """The bands of -u v^T. Each is summed over the axes along which its own band is shared."""
     groups: dict[tuple[int, ...], list[int]] = {}
-    batch_axes = [axis for axis in range(1, u.dim()) if u.shape[axis] != 1]
+    full = u.shape
     for index, band in enumerate(bands):
         if needed[index]:
-            shared = () if band.shape == u.shape else [a for a in batch_axes if band.shape[a] == 1]
-            groups.setdefault(tuple(shared), []).append(index)
+            shape = band.shape
+            shared = () if shape == full else tuple(a for a, n in enumerate(full) if shape[a] != n)
+            groups.setdefault(shared, []).append(index)
 
     grads: list[Tensor | None] = [None] * len(bands)
     for axes, indices in groups.items():

@@ -5,11 +5,14 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from ._autocast import product_dtype
+from ._scalars import from_numpy
+
 Band = Tensor | float | complex
 MAX_HALF_BANDWIDTH = 8
 
 
-def check_list(op: str, bands: Sequence[Band]) -> None:
+def checked_list(op: str, bands: Sequence[Band]) -> list[Band]:
     if not isinstance(bands, list | tuple):
         raise TypeError(
             f"{op}: bands is a {type(bands).__name__}; it must be a list of bands, lowest first "
@@ -21,10 +24,29 @@ def check_list(op: str, bands: Sequence[Band]) -> None:
             f"{op}: there are {len(bands)} bands; it must be an odd number up to "
             f"{2 * MAX_HALF_BANDWIDTH + 1}, with the diagonal in the middle. A missing band is 0"
         )
+    bands = [band if isinstance(band, Tensor) else from_numpy(band) for band in bands]
     for index, band in enumerate(bands):
         if not isinstance(band, Tensor | int | float | complex):
             raise TypeError(
                 f"{op}: bands[{index}] is a {type(band).__name__}; it must be a tensor or a number"
+            )
+    return bands
+
+
+def check_kinds(op: str, bands: Sequence[Tensor], like: Tensor, name: str) -> None:
+    """For the forms that start with plain arithmetic, which would accept what the ops refuse."""
+    if not (like.is_floating_point() or like.is_complex()):
+        raise NotImplementedError(f"{op}: {name} has dtype {like.dtype}; it must be floating point")
+    for index, band in enumerate(bands):
+        if band.device != like.device:
+            raise ValueError(
+                f"{op}: bands[{index}] is on {band.device} but {name} is on {like.device}; they "
+                "must be on one device"
+            )
+        if product_dtype(band) != product_dtype(like):
+            raise TypeError(
+                f"{op}: bands[{index}] has dtype {band.dtype} but {name} has {like.dtype}; they "
+                "must have one dtype"
             )
 
 
@@ -51,6 +73,17 @@ def as_scalar(op: str, name: str, value: Band, like: Tensor) -> Tensor:
     return like.new_ones(()) * value if torch.compiler.is_compiling() else like.new_full((), value)
 
 
+def check_rank(op: str, name: str, given: Tensor, like: Tensor, dim: int) -> None:
+    """With more axes than `like`, a positive `dim` could mean an axis of either."""
+    is_last = dim == -1 or (dim == like.dim() - 1 and given.dim() < like.dim())
+    if given.dim() not in (1, like.dim()) and not is_last:
+        raise ValueError(
+            f"{op}: {name} has shape {list(given.shape)}, beside a tensor of shape "
+            f"{list(like.shape)}; unless dim is -1, it must be 1-D or have that tensor's "
+            f"{like.dim()} axes. Add axes of size 1 with unsqueeze"
+        )
+
+
 def _with_m_rows(op: str, name: str, band: Tensor, offset: int, m: int, periodic: bool) -> Tensor:
     length, diagonal_length = band.shape[0], max(m - abs(offset), 0)
     if length == m:
@@ -70,26 +103,20 @@ def _with_m_rows(op: str, name: str, band: Tensor, offset: int, m: int, periodic
 def normalise(
     op: str, bands: Sequence[Band], like: Tensor, m: int, dim: int, periodic: bool
 ) -> list[Tensor]:
-    """At least three bands, all [m, *batch] and of one rank, which broadcast with `like`."""
+    """The bands, all [m, *batch] and of one rank, which broadcast with `like`."""
     axis = system_axis(op, "the vector", like.dim(), dim)
     full = [band for band in bands if isinstance(band, Tensor) and band.shape == like.shape]
-    if len(full) == len(bands) > 1 and like.shape[axis] == m:
+    if len(full) == len(bands) and like.shape[axis] == m:
         return [band.movedim(axis, 0) for band in full] if axis else full
     rank = max(like.dim(), *(band.dim() if isinstance(band, Tensor) else 0 for band in bands))
     batch = [1] * (rank - like.dim()) + [n for a, n in enumerate(like.shape) if a != axis]
     result = []
-    for index, given in enumerate(bands if len(bands) > 1 else (0, *bands, 0)):
-        offset = index - max(len(bands) // 2, 1)
-        name = f"bands[{offset + len(bands) // 2}]"
+    for index, given in enumerate(bands):
+        offset, name = index - len(bands) // 2, f"bands[{index}]"
         if not isinstance(given, Tensor) or given.dim() == 0:
             result.append(as_scalar(op, name, given, like).expand(m, *(1,) * (rank - 1)))
             continue
-        if given.dim() not in (1, like.dim()) and axis != like.dim() - 1:
-            raise ValueError(
-                f"{op}: {name} has shape {list(given.shape)}, beside a tensor of shape "
-                f"{list(like.shape)}; unless dim is the last axis, it must be 1-D or have "
-                f"{like.dim()} axes. Add axes of size 1 with unsqueeze"
-            )
+        check_rank(op, name, given, like, dim)
         band = systems_first(given, axis if given.dim() == like.dim() else given.dim() - 1, rank)
         for a, size in enumerate(band.shape[1:]):
             if size != 1 and batch[a] != 1 and size != batch[a]:
@@ -118,11 +145,10 @@ def infer_size(op: str, bands: Sequence[Band], dim: int, periodic: bool) -> tupl
         for offset, band in tensors.items()
     }
     telling = {offset: length for offset, length in lengths.items() if length != 1}
-    if 0 in telling or not telling:
-        return widest, telling.get(0, 1)
-    if 0 in lengths and not any(telling.values()):
-        return widest, 1
+    if 0 in telling or (0 in lengths and not any(telling.values())):
+        return widest, lengths[0]
 
+    telling = telling or lengths
     first, length = next(iter(telling.items()))
     candidates = [length] if periodic else [length, length + abs(first)]
     fitting = [m for m in candidates if all(n in (m, m - abs(j)) for j, n in telling.items())]

@@ -46,9 +46,9 @@ def fold_bands(bands: Sequence[Tensor]) -> list[Tensor]:
         folded = entries.new_zeros(slots, *batch).index_add(0, slot, entries[:-1])
     else:
         # With nothing to add, gathering is several times faster. The last entry is the zero.
-        source = slot.new_full((slots,), len(slot))
+        source = slot.new_full((slots,), slot.shape[0])
         folded = entries.index_select(
-            0, source.scatter(0, slot, torch.arange(len(slot), device=device))
+            0, source.scatter(0, slot, torch.arange(slot.shape[0], device=device))
         )
     return list(folded.reshape(4 * k + 1, m, *batch).unbind())
 

@@ -3,10 +3,19 @@
 That gives a 0-d tensor its gradient, and lets a float change without recompiling.
 """
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
 Scalar = int | float | complex | Tensor
+
+
+def from_numpy(value: Any) -> Any:
+    """A NumPy scalar as a number or, while compiling, as the 0-d tensor that it is there."""
+    if isinstance(value, Tensor | int | float | complex) or getattr(value, "ndim", None) != 0:
+        return value
+    return torch.as_tensor(value) if torch.compiler.is_compiling() else value.item()
 
 
 def is_number(scalar: Scalar, number: int) -> bool:

@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor
 
-from ._autocast import HALF_TYPES, product_dtype
+from ._autocast import HALF_TYPES, product_dtype, solve_dtype
 from ._native import ops
-from ._scalars import Scalar, checked_scalar, is_number
+from ._scalars import Scalar, checked_scalar, from_numpy, is_number
 from ._sparse_matrix import SparseMatrix
 from ._sparse_rules import to_entry_order
 from ._sparse_sources import check_matrix
@@ -81,7 +81,7 @@ def _product(
     plan = (*A._columns, *A._rows) if transpose else (*A._rows, *A._columns)
     has_vectors = op == "spmv" and x.dim() > 1
     product: Tensor = ops._planned_spmm.default(
-        A._values, x.unsqueeze(-1) if has_vectors else x, *plan, out_dtype
+        A._current_values(), x.unsqueeze(-1) if has_vectors else x, *plan, out_dtype
     )
     return product.squeeze(-1) if has_vectors else product
 
@@ -96,7 +96,7 @@ def _check_y(op: str, y: Tensor, product: Tensor, dtype: torch.dtype) -> None:
         )
     if y.device != product.device:
         raise ValueError(f"{op}: y is on {y.device}; it must be on {product.device}, with x")
-    if dtype not in (y.dtype, product_dtype(y)):
+    if dtype not in (y.dtype, product_dtype(y), solve_dtype(y)):
         raise TypeError(f"{op}: y has dtype {y.dtype}; it must have the output's, {dtype}")
 
 
@@ -111,6 +111,7 @@ def _scaled_product(
     out_dtype: torch.dtype | None,
 ) -> Tensor:
     _check_sparse(op, A)
+    alpha, beta = from_numpy(alpha), from_numpy(beta)
     if y is None and is_number(alpha, 1):
         return _product(op, A, x, transpose, out_dtype)
 

@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+import copy
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -10,9 +11,17 @@ from torch.utils import _pytree
 
 from ._autocast import HALF_TYPES
 from ._native import ops
-from ._sparse_plan import Orientation, Plan, check_size, pack, plan_coo, plan_csr
+from ._sparse_plan import (
+    Orientation,
+    Plan,
+    check_size,
+    outside_inference_mode,
+    pack,
+    plan_coo,
+    plan_csr,
+)
 from ._sparse_rules import to_entry_order
-from ._sparse_sources import take_apart
+from ._sparse_sources import stored_values, take_apart
 
 _planned_spmm = ops._planned_spmm.default
 
@@ -23,12 +32,15 @@ class SparseMatrix:
     """A sparse matrix whose pattern has been checked and analysed, for repeated products.
 
     `source` is a 2-D torch tensor, sparse or dense, or a SciPy sparse matrix. The pattern is
-    copied; the values of a sparse source are not, and are read at every product.
+    copied; the values of a torch sparse tensor are not, and are read at every product.
     """
 
     _values: Tensor
     _rows: Orientation
     _columns: Orientation
+
+    # The torch sparse tensor that the values belong to, and its version then. Not a field.
+    _origin = None  # type: tuple[Tensor, int] | None
 
     # Makes NumPy defer to us rather than multiply element by element.
     __array_ufunc__ = None
@@ -39,6 +51,12 @@ class SparseMatrix:
         # torch.compile rebuilds a dataclass from its fields, by name.
         if _rows is None:
             (_rows, _columns), _values = take_apart(source)
+            if (
+                isinstance(source, Tensor)
+                and source.layout != torch.strided
+                and not source.is_inference()
+            ):
+                object.__setattr__(self, "_origin", (source, source._version))
         self._fill((_rows, _columns), _values)
 
     @classmethod
@@ -75,7 +93,7 @@ class SparseMatrix:
     @property
     def values(self) -> Tensor:
         """[*, nnz], in entry order. A packed matrix gives a copy."""
-        return self._values.clone() if self._is_packed else self._values
+        return self._values.clone() if self._is_packed else self._current_values()
 
     def indices(self) -> Tensor:
         """The row and the column of each entry, as an int64 tensor of shape [2, nnz]."""
@@ -85,7 +103,10 @@ class SparseMatrix:
 
     @property
     def T(self) -> SparseMatrix:
-        return _assemble((self._columns, self._rows), self._values)
+        transposed = _assemble((self._columns, self._rows), self._values)
+        if not torch.compiler.is_compiling() and self._origin is not None:
+            object.__setattr__(transposed, "_origin", self._origin)
+        return transposed
 
     @property
     def H(self) -> SparseMatrix:
@@ -104,12 +125,14 @@ class SparseMatrix:
                 f"SparseMatrix.packed: values has shape {list(self._values.shape)}; only a single "
                 "matrix, with values [nnz], can be packed"
             )
-        snapshot = self._values.clone(memory_format=torch.contiguous_format)
-        return _assemble(pack((self._rows, self._columns), snapshot), snapshot)
+        with outside_inference_mode():
+            snapshot = self._current_values().clone(memory_format=torch.contiguous_format)
+        plan = self._rows, self._columns
+        return _assemble(plan if snapshot.is_meta else pack(plan, snapshot), snapshot)
 
     def to(self, *args: Any, **kwargs: Any) -> SparseMatrix:
         """Takes a device, a dtype or both, as `Tensor.to` does. A packed matrix is packed anew."""
-        values = self._values.to(*args, **kwargs)
+        values = self._current_values().to(*args, **kwargs)
         if values is self._values:
             return self
         moved = _assemble((self._rows.to(values.device), self._columns.to(values.device)), values)
@@ -159,7 +182,7 @@ class SparseMatrix:
     def __matmul__(self, x: Tensor) -> Tensor:
         if not isinstance(x, Tensor):
             return NotImplemented
-        product: Tensor = _planned_spmm(self._values, x, *self._rows, *self._columns)
+        product: Tensor = _planned_spmm(self._current_values(), x, *self._rows, *self._columns)
         return product
 
     def __rmatmul__(self, x: Tensor) -> Tensor:
@@ -179,6 +202,12 @@ class SparseMatrix:
             f"device={self.device}{packed})"
         )
 
+    def __deepcopy__(self, memo: dict[int, Any]) -> SparseMatrix:
+        values = self._current_values()
+        # A plan never changes, so copies can share it.
+        copied = copy.deepcopy(values if values.is_leaf else values.detach(), memo)
+        return _assemble((self._rows, self._columns), copied)
+
     def __getstate__(self) -> dict[str, Any]:
         """Plain CSR arrays: a plan changes with the release and the machine."""
         crow, col, order, _ = self._rows
@@ -187,7 +216,7 @@ class SparseMatrix:
             "crow": crow,
             "col": col,
             "order": order,
-            "values": self._values,
+            "values": self._current_values(),
             "size": tuple(self.shape),
             "packed": self._is_packed,
         }
@@ -206,8 +235,23 @@ class SparseMatrix:
     def _is_packed(self) -> bool:
         return self._rows.packed is not None
 
+    def _current_values(self) -> Tensor:
+        if not torch.compiler.is_compiling() and self._origin is not None:
+            source, version = self._origin
+            if (
+                source._version != version
+                and stored_values(source).data_ptr() != self._values.data_ptr()
+            ):
+                raise RuntimeError(
+                    "SparseMatrix: an in-place op has replaced the arrays of the sparse tensor "
+                    "that this matrix was built from. Build it again, or keep the values in a "
+                    "dense tensor and use with_values"
+                )
+        return self._values
+
     def _widened_values(self) -> Tensor:
-        return self._values.float() if self.dtype in HALF_TYPES else self._values
+        values = self._current_values()
+        return values.float() if self.dtype in HALF_TYPES else values
 
     def _fill(self, plan: Plan, values: Tensor) -> None:
         object.__setattr__(self, "_values", values)
@@ -237,7 +281,8 @@ def _checked(plan: Plan, values: Tensor) -> SparseMatrix:
 
 
 def _flatten(matrix: SparseMatrix) -> tuple[list[Any], None]:
-    return [matrix._values, tuple(matrix._rows), tuple(matrix._columns)], None
+    """Without the packed form, which would go stale if the values were mapped."""
+    return [matrix._current_values(), matrix._rows[:3], matrix._columns[:3]], None
 
 
 def _flatten_with_keys(matrix: SparseMatrix) -> tuple[list[Any], None]:

@@ -1,6 +1,7 @@
 """The analysis behind a SparseMatrix. It runs once, on the host, and its results are tensors."""
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import torch
@@ -29,6 +30,14 @@ class Orientation(NamedTuple):
 
 
 Plan = tuple[Orientation, Orientation]
+
+
+@contextlib.contextmanager
+def outside_inference_mode() -> Iterator[None]:
+    """Tensors made in inference mode could never be saved for a backward pass."""
+    is_recording = torch.is_grad_enabled()
+    with torch.inference_mode(False), torch.set_grad_enabled(is_recording):
+        yield
 
 
 def check_size(size: Sequence[int]) -> tuple[int, int]:
@@ -64,8 +73,7 @@ def _with_transpose(rows: Orientation, columns: int, device: torch.device) -> Pl
     return Orientation(crow, col, order).to(device), Orientation(crow_t, col_t, order_t).to(device)
 
 
-# Tensors made in inference mode could never be saved for a backward pass.
-@torch.inference_mode(False)
+@outside_inference_mode()
 def plan_csr(
     crow: Tensor, col: Tensor, size: tuple[int, int], base: int = 0, order: Tensor | None = None
 ) -> Plan:
@@ -88,7 +96,7 @@ def plan_csr(
         raise
 
 
-@torch.inference_mode(False)
+@outside_inference_mode()
 def plan_coo(row: Tensor, col: Tensor, size: tuple[int, int], base: int = 0) -> Plan:
     host = {"row": _on_host("row", row, base), "col": _on_host("col", col, base)}
     device = _check_one_device(row=row, col=col)
@@ -113,7 +121,7 @@ def plan_coo(row: Tensor, col: Tensor, size: tuple[int, int], base: int = 0) -> 
     return _with_transpose(Orientation(crow.long(), col[order].long(), order), size[1], device)
 
 
-@torch.inference_mode(False)
+@outside_inference_mode()
 def pack(plan: Plan, values: Tensor) -> Plan:
     def packed(own: Orientation, other: Orientation) -> Orientation:
         in_order = own.in_csr_order(values.detach())

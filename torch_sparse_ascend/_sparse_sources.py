@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ._sparse_plan import Plan, plan_coo, plan_csr
+from ._sparse_plan import Plan, outside_inference_mode, plan_coo, plan_csr
 
 
 class _StoredValues(torch.autograd.Function):
@@ -17,8 +17,7 @@ class _StoredValues(torch.autograd.Function):
 
     @staticmethod
     def forward(source: Tensor) -> Tensor:
-        plain = source.detach()
-        return (plain._values() if plain.is_sparse else plain.values()).detach()
+        return stored_values(source).detach()
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Tensor], output: Tensor) -> None:
@@ -43,6 +42,11 @@ class _StoredValues(torch.autograd.Function):
         return torch.sparse_coo_tensor(indices, shares, source.shape, check_invariants=False)
 
 
+def stored_values(source: Tensor) -> Tensor:
+    plain = source.detach()
+    return plain._values() if plain.is_sparse else plain.values()
+
+
 def compressed_indices(source: Tensor) -> tuple[Tensor, Tensor]:
     if source.layout == torch.sparse_csr:
         return source.crow_indices(), source.col_indices()
@@ -57,6 +61,7 @@ def check_matrix(name: str, source: Tensor) -> None:
         raise ValueError(f"{name}: the matrix {kind} shape {list(source.shape)}; it must be 2-D")
 
 
+@outside_inference_mode()
 def _from_torch(source: Tensor) -> tuple[Plan, Tensor]:
     check_matrix("SparseMatrix", source)
     rows, columns = source.shape
@@ -77,6 +82,7 @@ def _from_torch(source: Tensor) -> tuple[Plan, Tensor]:
     return plan, _StoredValues.apply(source)
 
 
+@outside_inference_mode()
 def _from_scipy(source: Any) -> tuple[Plan, Tensor]:
     if source.ndim != 2:
         raise ValueError(f"SparseMatrix: the matrix has shape {list(source.shape)}; it must be 2-D")
@@ -87,7 +93,8 @@ def _from_scipy(source: Any) -> tuple[Plan, Tensor]:
     else:
         source = source.tocoo()
         plan = plan_coo(torch.as_tensor(source.row), torch.as_tensor(source.col), source.shape)
-    return plan, torch.as_tensor(source.data[: source.nnz])
+    # A copy, since SciPy reorders its arrays in place during calls that only seem to read them.
+    return plan, torch.tensor(source.data[: source.nnz])
 
 
 def take_apart(source: Any) -> tuple[Plan, Tensor]:

@@ -10,7 +10,7 @@ from torch._ops import OpOverload
 
 from ._autocast import HALF_TYPES, product_dtype, solve_dtype
 from ._native import ops
-from ._scalars import Scalar, checked_scalar, is_number
+from ._scalars import Scalar, checked_scalar, from_numpy, is_number
 
 _trmm, _solve = ops.trmm.default, ops.triangular_solve.default
 
@@ -60,6 +60,7 @@ def triangular_solve(
 
 def _scaled(op: OpOverload, a: Tensor, b: Tensor, alpha: Scalar, **options: Any) -> Tensor:
     run: Callable[..., Tensor] = partial(op, **options)
+    alpha = from_numpy(alpha)
     if is_number(alpha, 1):
         return run(a, b)
     alpha = checked_scalar("trmm" if op is _trmm else "triangular_solve", "alpha", alpha, b.dtype)

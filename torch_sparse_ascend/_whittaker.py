@@ -11,8 +11,9 @@ import torch
 from torch import Tensor
 
 from ._autocast import HALF_TYPES, solve_dtype
-from ._bands import as_scalar, system_axis, systems_first
+from ._bands import as_scalar, check_rank, system_axis, systems_first
 from ._native import library, ops
+from ._scalars import from_numpy
 
 
 @torch.library.custom_op("sparse_ascend::_zero_unless_negative", mutates_args=())
@@ -37,8 +38,13 @@ def _map_check(info: Any, axes: Any, values: Tensor, name: str) -> tuple[Tensor,
 torch.library.register_vmap(_zero_unless_negative, _map_check, lib=library)
 
 
-def _like_y(name: str, given: Tensor | float, y: Tensor, axis: int) -> Tensor:
+def _like_y(name: str, given: Tensor | float, y: Tensor, dim: int) -> Tensor:
     """`given` as [m or 1, *batch], with at least the rank of y."""
+    given, axis = from_numpy(given), dim % y.dim()
+    if not isinstance(given, Tensor | int | float | complex):
+        raise TypeError(
+            f"whittaker: {name} is a {type(given).__name__}; it must be a tensor or a number"
+        )
     if not isinstance(given, Tensor) or given.dim() == 0:
         return as_scalar("whittaker", name, given, y).reshape((1,) * y.dim())
     if given.device != y.device:
@@ -49,15 +55,11 @@ def _like_y(name: str, given: Tensor | float, y: Tensor, axis: int) -> Tensor:
         raise TypeError(f"whittaker: {name} has dtype {given.dtype}; it must be real")
     if name == "weights" and given.dim() == 1:
         moved = systems_first(given, 0, y.dim())
-    elif given.dim() == y.dim() or axis == y.dim() - 1:
-        moved = systems_first(given, axis - y.dim(), max(given.dim(), y.dim()))
     elif name == "lam" and given.dim() < y.dim():
         moved = given[(None,) * (y.dim() - given.dim())].movedim(axis, 0)
     else:
-        raise ValueError(
-            f"whittaker: {name} has shape {list(given.shape)} and y {list(y.shape)}; unless dim is "
-            "the last axis they must have one rank. Add axes of size 1 with unsqueeze"
-        )
+        check_rank("whittaker", name, given, y, dim)
+        moved = systems_first(given, axis - y.dim(), max(given.dim(), y.dim()))
     lengths = (1,) if name == "lam" else (1, y.shape[axis])
     batches = zip(reversed(moved.shape[1:]), reversed(y.movedim(axis, 0).shape[1:]), strict=False)
     if moved.shape[0] not in lengths or any(a != b and a != 1 and b != 1 for a, b in batches):
@@ -78,7 +80,7 @@ def _smooth(y: Tensor, lam: Tensor, weights: Tensor | None) -> Tensor:
     w = (~is_missing).to(y.dtype) if weights is None else torch.where(is_missing, 0, weights)
     if y.is_cpu:
         lam = lam + _zero_unless_negative(lam.detach(), "lam")
-    if weights is not None:
+    if weights is not None and y.shape[0] > 0:
         if y.is_cpu:
             lam = lam + _zero_unless_negative(w.detach(), "weights")
         # Neither this scale nor the level below changes z, so they need no derivatives.
@@ -122,10 +124,8 @@ def whittaker(
             f"whittaker: y has dtype {y.dtype}; it must be real floating point"
         )
     wide = y.float() if y.dtype in HALF_TYPES else y
-    given = [_like_y("lam", lam, wide, axis)]
-    given += [] if weights is None else [_like_y("weights", weights, wide, axis)]
-    if y.shape[axis] == 0:
-        return y.clone()
+    given = [_like_y("lam", lam, wide, dim)]
+    given += [] if weights is None else [_like_y("weights", weights, wide, dim)]
     rank = max(tensor.dim() for tensor in given)
     penalty, *others = (systems_first(tensor, 0, rank) for tensor in given)
     z = _smooth(

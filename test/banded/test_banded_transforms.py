@@ -182,6 +182,17 @@ def test_a_factor_made_outside_compiles_and_exports(device, backend):
     assert_close(torch.export.export(Solve(), (factor, b)).module()(factor, b), factor.solve(b))
 
 
+def test_a_periodic_solve_exports_for_any_size(device):
+    class Solve(torch.nn.Module):
+        def forward(self, b):
+            return tsa.solve_banded([-1, 3, -1], b, periodic=True)
+
+    sizes = ({0: torch.export.Dim("m", min=8)},)
+    program = torch.export.export(Solve(), (uniform(9).to(device),), dynamic_shapes=sizes)
+    b = uniform(20).to(device)
+    assert_close(program.module()(b), Solve()(b))
+
+
 @pytest.mark.parametrize("periodic", [False, True])
 def test_autocast(periodic, device):
     d, b = on(device, uniform(6) + 4, uniform(3, 6, dtype=torch.bfloat16))
@@ -194,7 +205,8 @@ def test_autocast(periodic, device):
         from_factor = tsa.factor_banded(bands, periodic=periodic).solve(b)
     assert torch.equal(x, tsa.solve_banded(bands, b.float(), periodic=periodic))
     assert_close(from_factor, x)
-    assert torch.equal(product, tsa.banded_matvec([0.1, d.bfloat16(), 0.1], b, periodic=periodic))
+    assert product.dtype == torch.bfloat16
+    assert_close(product, tsa.banded_matvec(bands, b.float(), periodic=periodic), ulps=1)
 
 
 def test_the_gradient_of_a_number_given_as_a_tensor(device):

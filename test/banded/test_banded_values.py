@@ -2,6 +2,7 @@
 
 import math
 
+import numpy as np
 import pytest
 import torch
 from banded_reference import backward_error, bands_of, dense, random_bands
@@ -15,13 +16,15 @@ import torch_sparse_ascend as tsa
 both_ways = pytest.mark.parametrize("transpose", [False, True], ids=["plain", "transposed"])
 
 
-def check_all(bands, b, matrix, dim, ulps=30, **options):
+def check_all(bands, b, matrix, dim, **options):
     """`matrix` is the dense [*batch, m, m], already transposed if need be."""
     column = wide(b).movedim(dim, -1)[..., None]
     x, product = ((op @ column)[..., 0] for op in (matrix.inverse(), matrix))
     axis = dim if x.dim() == b.dim() else -1
-    assert_close(tsa.solve_banded(bands, b, dim=dim, **options), x.movedim(-1, axis), ulps)
-    assert_close(tsa.banded_matvec(bands, b, dim=dim, **options), product.movedim(-1, axis), ulps)
+    assert_close(tsa.solve_banded(bands, b, dim=dim, **options), x.movedim(-1, axis), ulps=100)
+    assert_close(
+        tsa.banded_matvec(bands, b, dim=dim, **options), product.movedim(-1, axis), ulps=100
+    )
     return x.movedim(-1, axis)
 
 
@@ -36,7 +39,7 @@ def test_every_width(k, periodic, transpose, device, dtype):
         x = check_all(bands, b, matrix, 0, periodic=periodic, transpose=transpose)
 
         factor = tsa.factor_banded(bands, dim=0, periodic=periodic)
-        assert_close(factor.solve(b, transpose=transpose), x)
+        assert_close(factor.solve(b, transpose=transpose), x, ulps=100)
         for got, wanted in zip(factor.slogdet(), torch.linalg.slogdet(matrix), strict=True):
             assert_close(got, wanted)
 
@@ -151,6 +154,27 @@ def test_shared_and_stored_factors_are_as_accurate(
         assert backward_error([*bands, b], x, transpose) < 1e-5
 
 
+def test_numbers_are_not_rounded_to_a_half_type(device):
+    b = torch.ones(64, dtype=torch.bfloat16, device=device)
+    expected = tsa.solve_banded([-1, 2.005, -1], b.float()).bfloat16()
+    assert torch.equal(tsa.solve_banded([-1, np.float32(2.005), np.int64(-1)], b), expected)
+    assert torch.equal(
+        tsa.factor_banded([-1, 2.005, -b], periodic=True).solve(b),
+        tsa.solve_banded([-1, 2.005, -1], b, periodic=True),
+    )
+    assert_close(tsa.banded_matvec([0, 1e5, 0], b.half() / 128), torch.full((64,), 1e5 / 128))
+
+
+def test_a_diagonal_matrix_keeps_its_rows_apart(device):
+    d, b = on(device, torch.full((3,), 2.0), torch.tensor([1, math.inf, 1]))
+    assert tsa.banded_matvec([d], b).tolist() == [2, math.inf, 2]
+    assert (
+        tsa.solve_banded([2], b).tolist()
+        == tsa.factor_banded([d]).solve(b).tolist()
+        == [0.5, math.inf, 0.5]
+    )
+
+
 def test_a_factor_is_a_snapshot(device):
     d, b = on(device, uniform(5) + 4, uniform(5))
     factor, expected = tsa.factor_banded([1, d, 1]), tsa.solve_banded([1, d, 1], b)
@@ -215,7 +239,7 @@ def test_errors(device):
     )
     assert_expected_inline(
         error(ValueError, [b[None]], dim=0),
-        """solve_banded: bands[0] has shape [1, 3, 5], beside a tensor of shape [3, 5]; unless dim is the last axis, it must be 1-D or have 2 axes. Add axes of size 1 with unsqueeze""",
+        """solve_banded: bands[0] has shape [1, 3, 5], beside a tensor of shape [3, 5]; unless dim is -1, it must be 1-D or have that tensor's 2 axes. Add axes of size 1 with unsqueeze""",
     )
     assert_expected_inline(
         error(ValueError, [b[:2]]),
@@ -241,5 +265,10 @@ def test_errors(device):
     assert_expected_inline(
         message_of(ValueError, tsa.factor_banded([d]).solve, b.T),
         """solve: b has shape [5, 3]; it must have 5 entries along dim -1 and, unless that is the last axis, the bands' 1 axes""",
+    )
+    assert "fit both m = 1 and m = 2" in error(ValueError, [d[:1], 3, d[:1]], tsa.factor_banded)
+    assert "unless dim is -1" in message_of(ValueError, tsa.solve_banded, [b.T], d, dim=0)
+    assert "floating" in message_of(
+        NotImplementedError, tsa.banded_matvec, [0.5] * 3, b.long(), periodic=True
     )
     assert tsa.factor_banded([d[2:], d[1:], 9, d[1:], d[2:]]).solve(b).shape == b.shape

@@ -101,9 +101,18 @@ def test_compiles_once_and_maps(device, backend):
     )
 
 
+def test_no_samples(device):
+    assert tsa.whittaker(*on(device, torch.ones(0), torch.ones(3, 1), torch.ones(0))).shape == (
+        3,
+        0,
+    )
+
+
 @pytest.mark.only("cpu")
 def test_errors():
     y = uniform(3, 5)
+    assert "weights is a ndarray" in message_of(TypeError, tsa.whittaker, y, 1, np.ones(5))
+    assert "unless dim is -1" in message_of(ValueError, tsa.whittaker, y[0], 1, y.T, dim=0)
     assert_expected_inline(
         message_of(ValueError, tsa.whittaker, y, -2),
         """whittaker: lam has -2; it must not be negative""",

@@ -108,7 +108,7 @@ def test_export_takes_a_matrix(strict, device):
             return A.T @ x
 
     (A, _), x = matrix(device), uniform(7, 3).to(device)
-    program = torch.export.export(Layer(), (A, x), strict=strict).run_decompositions()
+    program = torch.export.export(Layer(), (A.packed(), x), strict=strict).run_decompositions()
 
     calls = [node.target for node in program.graph.nodes if node.op == "call_function"]
     assert calls == [ops._planned_spmm.default]

@@ -2,6 +2,7 @@ import copy
 import io
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from scipy import sparse
@@ -115,12 +116,51 @@ def test_values_are_live_and_a_packed_matrix_is_a_snapshot(device):
 
 
 @pytest.mark.only("cpu")
-def test_the_values_of_a_sparse_source_are_live():
-    in_torch, in_scipy = DENSE.to_sparse_csr(), sparse.csr_array(DENSE.numpy())
-    matrices = [tsa.SparseMatrix(in_torch), tsa.SparseMatrix(in_scipy)]
-    in_torch.values().mul_(2)
-    in_scipy.data *= 2
-    assert all((A @ torch.ones(4)).tolist() == [6, 0, 2] for A in matrices)
+def test_the_values_of_a_torch_source_are_live_or_the_matrix_raises():
+    in_csr, in_coo = DENSE.to_sparse_csr(), DENSE.to_sparse()
+    live, replaced = tsa.SparseMatrix(in_csr), tsa.SparseMatrix(in_coo).T
+    in_csr.values().mul_(2)
+    in_coo.add_(in_coo.t().t())
+    assert (live @ torch.ones(4)).tolist() == [6, 0, 2]
+    with pytest.raises(RuntimeError, match="has replaced the arrays"):
+        replaced @ torch.ones(3)
+
+
+@pytest.mark.only("cpu")
+def test_scipy_may_sort_its_arrays_afterwards():
+    source = sparse.csr_array(([1.0, 2], [1, 0], [0, 2]), shape=(1, 2))
+    A = tsa.SparseMatrix(source)
+    source.sort_indices()
+    assert (A @ torch.tensor([1.0, 10]).double()).tolist() == [12]
+
+
+def test_mapping_the_values_of_a_packed_matrix(A, device):
+    def double(leaf):
+        return leaf.half() * 2 if leaf is not None and leaf.is_floating_point() else leaf
+
+    mapped = torch.utils._pytree.tree_map(double, A.packed())
+    assert (mapped @ torch.ones(4).half().to(device)).tolist() == [6, 0, 2]
+    assert A.packed().to("meta").shape == (3, 4)
+
+
+def test_copying_a_matrix_with_learnable_values(A):
+    values = torch.nn.Parameter(A.values.clone())
+    copied_values, copied = copy.deepcopy((values, A.with_values(values)))
+    assert copied.values is copied_values is not values
+    assert_is_the_matrix(copy.deepcopy(A.with_values(values).packed()))
+
+
+def test_numpy_scalars(A, device, backend):
+    x = torch.ones(4, device=device)
+    assert tsa.spmv(A, x, x[:3] * torch.nan, alpha=np.float32(2), beta=np.int64(0)).tolist() == [
+        6,
+        0,
+        2,
+    ]
+    compiled = torch.compile(tsa.spmv, backend=backend, fullgraph=True)
+    assert compiled(A, x, alpha=np.float64(2)).tolist() == [6, 0, 2]
+    with pytest.raises(TypeError, match="alpha is complex"):
+        tsa.spmv(A, x, alpha=np.complex64(1j))
 
 
 @pytest.mark.only("cpu")
@@ -168,6 +208,10 @@ def test_a_matrix_built_in_inference_mode_can_train(device):
     arrays = on(device, ROW, COL, VALUES)
     with torch.inference_mode():
         A = tsa.SparseMatrix.from_coo(*arrays, (3, 4))
+        snapshots = A.packed(), tsa.SparseMatrix(DENSE.to(device))
+    for snapshot in snapshots:
+        x = torch.ones(4, device=device, requires_grad=True)
+        assert torch.autograd.grad((snapshot @ x).sum(), x)[0].tolist() == DENSE.sum(0).tolist()
     (values,) = leaves([arrays[2]])
     (A.with_values(values) @ torch.arange(4.0, device=device)).sum().backward()
     assert values.grad.tolist() == COL.tolist()
