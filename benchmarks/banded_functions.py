@@ -140,7 +140,9 @@ def main() -> None:
     in_cache = [i for i, (m, batch) in enumerate(shapes) if m * batch < 300_000]
     reuse = [relative["function"][i] / relative["f.solve"][i] for i in in_cache]
     targets.at_most(
-        "[batch, m] over interleaved, geometric mean", mean(relative["[batch, m]"]), 1.5
+        "[batch, m] over interleaved, geometric mean",
+        mean(relative["[batch, m]"]) / mean(relative["function"]),
+        1.5,
     )
     targets.at_least("a shared matrix, geometric mean", 1 / mean(relative["shared"]), 3)
     targets.at_least("f.solve over a fresh solve in cache, geometric mean", mean(reuse), 2)

@@ -14,6 +14,13 @@ namespace {
 
 using OptionalTensor = std::optional<at::Tensor>;
 
+at::Tensor dense_operand(const Backend& backend, const at::Tensor& tensor, at::ScalarType dtype) {
+  if (tensor.is_contiguous()) return dense_as(tensor, dtype);
+  const at::Tensor dense = at::empty(tensor.sizes(), tensor.options().dtype(dtype));
+  backend.copy(tensor, dense);
+  return dense;
+}
+
 at::Tensor expand_batch(const at::Tensor& tensor, at::IntArrayRef batch, int64_t own_axes) {
   if (batch.empty()) return tensor;
   at::DimVector sizes(batch);
@@ -47,10 +54,10 @@ void multiply_batch(const Backend& backend, Product& product, at::Tensor x, at::
   order.push_back(rank + 1);
 
   out = out.permute(order);
-  product.x = dense_as(x.permute(order), out.scalar_type());
+  product.x = dense_operand(backend, x.permute(order), out.scalar_type());
   product.out = out.is_contiguous() ? out : at::empty(out.sizes(), out.options());
   backend.multiply(product);
-  if (!product.out.is_same(out)) out.copy_(product.out);
+  if (!product.out.is_same(out)) backend.copy(product.out, out);
 }
 
 // `product` comes with what a plan adds, if anything.
@@ -77,7 +84,7 @@ at::Tensor multiply(const Backend* backend, const ProductCall& call, Product pro
   product.width = call.x_is_vector ? 1 : call.x.size(-1);
   product.x_is_shared = true;
   if (!is_batched) {
-    product.x = dense_as(call.x, sums.scalar_type());
+    product.x = dense_operand(*backend, call.x, sums.scalar_type());
     product.out = sums;
     backend->multiply(product);
   } else if (call.x_is_vector) {
@@ -105,12 +112,13 @@ at::Tensor sddmm(const Backend* backend, const at::Tensor& crow, const at::Tenso
   const at::ScalarType compute_type = at::toOpMathType(a.scalar_type());
   const at::Tensor out = at::empty_symint(shape, a.options().dtype(compute_type));
   const at::IntArrayRef batch = out.sizes().slice(0, out.dim() - 1);
-  backend->sample({{crow.contiguous(), col.contiguous(), a.size(-2), b.size(-1)},
-                   dense_as(expand_batch(a, batch, 2), compute_type),
-                   dense_as(expand_batch(b.transpose(-2, -1), batch, 2), compute_type),
-                   out,
-                   c10::multiply_integers(batch),
-                   a.size(-1)});
+  backend->sample(
+      {{crow.contiguous(), col.contiguous(), a.size(-2), b.size(-1)},
+       dense_operand(*backend, expand_batch(a, batch, 2), compute_type),
+       dense_operand(*backend, expand_batch(b.transpose(-2, -1), batch, 2), compute_type),
+       out,
+       c10::multiply_integers(batch),
+       a.size(-1)});
   return dense_as(out, a.scalar_type());
 }
 

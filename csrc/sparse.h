@@ -42,6 +42,10 @@ struct Sample {
 struct Backend {
   void (*multiply)(const Product&);
   void (*sample)(const Sample&);
+  // Changes a layout or a dtype. A back end may know better than torch.
+  void (*copy)(const at::Tensor& from, const at::Tensor& to) = [](auto& from, auto& to) {
+    to.copy_(from);
+  };
 };
 
 // Registers spmv, spmm, sddmm and _planned_spmm. Meta has no back end.

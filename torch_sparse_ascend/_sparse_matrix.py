@@ -193,7 +193,11 @@ class SparseMatrix:
                 f"SparseMatrix product: x has shape {list(x.shape)}; on the left it must be "
                 f"[*, {self.shape[0]}], to match the matrix's rows"
             )
-        return self.T @ x if x.dim() == 1 else (self.T @ x.mT).mT.contiguous()
+        if x.dim() == 1:
+            return self.T @ x
+        # As a batch of vectors, the rows of x are transposed by the op, which is quick at it.
+        matrix = self if self._values.dim() == 1 else self.with_values(self.values.unsqueeze(-2))
+        return (matrix.T @ x.unsqueeze(-1)).squeeze(-1)
 
     def __repr__(self) -> str:
         packed = ", packed" if self._is_packed else ""

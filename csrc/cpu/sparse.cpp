@@ -3,6 +3,7 @@
 #include <ATen/OpMathType.h>
 #include <ATen/ops/empty.h>
 
+#include "csrc/cpu/copy.h"
 #include "csrc/cpu/memory.h"
 #include "csrc/cpu/sparse_kernels.h"
 #include "csrc/cpu/transpose_pattern.h"
@@ -126,7 +127,7 @@ std::tuple<at::Tensor, at::Tensor, at::Tensor> transposed(const at::Tensor& crow
 }  // namespace
 
 TORCH_LIBRARY_IMPL(sparse_ascend, CPU, library) {
-  static constexpr sparse::Backend backend{multiply, sample};
+  static constexpr sparse::Backend backend{multiply, sample, copy};
   sparse::register_products(library, &backend);
   library.impl("_transpose_pattern", transposed);
   library.impl("_pack", pack);

@@ -309,7 +309,7 @@ template <>
 void banded_solve<Isa::CPU_CAPABILITY>(const BatchLayout& layout, int k, bool transpose,
                                        int64_t plane_stride) {
   with_compute_type(layout.dtype, [&]<class Scalar>() {
-    with_half_bandwidth<c10::is_complex<Scalar>::value ? 1 : 4>(k, [&]<class Width>(Width width) {
+    with_half_bandwidth<c10::is_complex<Scalar>::value ? 2 : 4>(k, [&]<class Width>(Width width) {
       TileSolver<Width, Scalar>::solve(layout, width, transpose, plane_stride);
     });
   });
