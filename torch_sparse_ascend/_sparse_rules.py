@@ -24,10 +24,13 @@ _planned = ops._planned_spmm.default
 def _value_gradient(
     crow: Tensor, col: Tensor, values: Tensor, left: Tensor, right: Tensor, are_vectors: bool
 ) -> Tensor:
-    if are_vectors:
-        left, right = left.unsqueeze(-1), right.unsqueeze(-1)
-    left, right = fold_shared_axes(values.shape[:-1], left, right)
-    gradient: Tensor = _sddmm(crow, col, left, right.mT)
+    if left.dim() == right.dim() == 1:
+        left, right = left.unsqueeze(1), right.unsqueeze(0)
+    else:
+        left, right = (t.unsqueeze(-1) if are_vectors else t for t in (left, right))
+        left, right = fold_shared_axes(values.shape[:-1], left, right)
+        right = right.mT
+    gradient: Tensor = _sddmm(crow, col, left, right)
     return gradient
 
 

@@ -20,7 +20,8 @@ struct Panel {
 };
 
 // out[first_row : first_row + rows] += sign * a[:rows, :depth] x[:depth] for each panel, or `=` if
-// the sign is 0. `depth` is at most kBlockDepth. It does so for `count` matrices of a batch.
+// the sign is 0. Unless `a` is dense along its rows, `depth` is at most kBlockDepth. It does so for
+// `count` matrices of a batch.
 template <class T>
 void update_rows(Matrix<T> a, int64_t first_row, int64_t rows, int64_t depth,
                  std::span<const Panel<T>> panels, int sign, Scratch<T>& scratch,

@@ -28,7 +28,7 @@ void multiply_vector(const Block<T, Index> block, const T* __restrict x, T* __re
     if (count < kLongRow * (end - first)) {
       T* products = scratch.reserve(count + kRowSlack);
       multiply_gathered(values + begin, x, col + begin, products, count);
-      if (count < 6 * (end - first)) {
+      if (count < 8 * (end - first)) {
         return sum_rows<std::min(8, kFullWidth<T>)>(crow, first, end, products, out);
       }
       return sum_rows<kFullWidth<T>>(crow, first, end, products, out);

@@ -191,24 +191,32 @@ class Applier {
     if (alpha_ != T(1))
       std::for_each(memory, memory + count * m_ * pitch, [&](T& x) { x *= alpha_; });
 
+    // One panel reads each entry of the triangle once, so what counts is reading whole rows of it.
+    const bool looks_left = count == 1 && std::abs(p.a.column_stride) == 1;
+    const std::span<Panel<T>> used(panels.data(), count);
     const int64_t steps = at::divup(m_, kBlockDepth);
     for (int64_t step = 0; step < steps; ++step) {
       const int64_t row = (options_.solve ? step : steps - 1 - step) * kBlockDepth;
       const int64_t depth = std::min(kBlockDepth, m_ - row);
-      for (int64_t i = 0; i < count; ++i) panels[i].x = panels[i].out.from(row, 0);
       const auto diagonal = [&] {
-        for (const Panel<T>& panel : std::span(panels.data(), count)) {
-          run<T>({p.a.from(row, row), panel.x, panel.x, depth, panel.columns, options_.solve,
+        for (const Panel<T>& panel : used) {
+          const Matrix<T> block = panel.out.from(row, 0);
+          run<T>({p.a.from(row, row), block, block, depth, panel.columns, options_.solve,
                   options_.unit});
         }
       };
-      if (options_.solve) diagonal();
-      at::parallel_for(row + depth, m_, /*grain_size=*/64, [&](int64_t begin, int64_t end) {
-        Scratch<T> scratch;
-        update_rows<T>(p.a.from(begin, row), begin, end - begin, depth,
-                       {panels.data(), size_t(count)}, options_.solve ? -1 : 1, scratch);
-      });
-      if (!options_.solve) diagonal();
+      const auto update = [&](int64_t first_row, int64_t end_row, int64_t column, int64_t columns) {
+        for (Panel<T>& panel : used) panel.x = panel.out.from(column, 0);
+        at::parallel_for(first_row, end_row, /*grain_size=*/64, [&](int64_t begin, int64_t end) {
+          Scratch<T> scratch;
+          update_rows<T>(p.a.from(begin, column), begin, end - begin, columns, used,
+                         options_.solve ? -1 : 1, scratch);
+        });
+      };
+      if (options_.solve != looks_left) diagonal();
+      if (!looks_left) update(row + depth, m_, row, depth);
+      if (looks_left && row > 0) update(row, row + depth, 0, row);
+      if (options_.solve == looks_left) diagonal();
     }
 
     for (int64_t i = 0; i < count; ++i)
