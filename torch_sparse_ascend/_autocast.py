@@ -29,6 +29,11 @@ def solve_dtype(tensor: Tensor) -> torch.dtype:
     return torch.float32 if _is_autocast(tensor) else tensor.dtype
 
 
+def widened(tensor: Tensor) -> Tensor:
+    """The tensor in the type that it computes in."""
+    return tensor.float() if tensor.dtype in HALF_TYPES else tensor
+
+
 def cast(argument: Any, dtype: torch.dtype) -> Any:
     if isinstance(argument, list):
         return [cast(item, dtype) for item in argument]

@@ -13,6 +13,7 @@ from torch import Tensor
 
 from ._autograd import MaybeTensors, register_derivatives
 from ._banded_rules import register_vmap
+from ._bands import interleave
 from ._native import library, ops
 
 _log_det, _inverse = ops._banded_log_det.default, ops._banded_inverse.default
@@ -83,9 +84,6 @@ def _inverse_tangent(bands: Sequence[Tensor], inverse: Tensor, change: MaybeTens
     size_a, size_e = (matrix.detach().abs().amax((0, 1)) for matrix in (a, e))
     shrink = 2**-12 * size_a / size_e.where(size_e > 0, size_a)
     e, zero = e * shrink, torch.zeros_like(a[0])
-
-    def interleave(even: Tensor, odd: Tensor) -> Tensor:
-        return torch.stack([even, odd], 1).reshape(2 * len(even), *even.shape[1:])
 
     doubled = [interleave(zero, zero)]
     for j in range(2 * k + 1):

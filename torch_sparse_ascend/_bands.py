@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from ._autocast import product_dtype
-from ._scalars import from_numpy
+from ._scalars import check_real, from_numpy
 
 Band = Tensor | float | complex
 MAX_HALF_BANDWIDTH = 8
@@ -24,7 +24,7 @@ def checked_list(op: str, bands: Sequence[Band]) -> list[Band]:
             f"{op}: there are {len(bands)} bands; it must be an odd number up to "
             f"{2 * MAX_HALF_BANDWIDTH + 1}, with the diagonal in the middle. A missing band is 0"
         )
-    bands = [band if isinstance(band, Tensor) else from_numpy(band) for band in bands]
+    bands = [from_numpy(band) for band in bands]
     for index, band in enumerate(bands):
         if not isinstance(band, Tensor | int | float | complex):
             raise TypeError(
@@ -62,11 +62,15 @@ def systems_first(tensor: Tensor, axis: int, rank: int) -> Tensor:
     return moved if moved.dim() == rank else moved[(slice(None), *(None,) * (rank - moved.dim()))]
 
 
+def interleave(even: Tensor, odd: Tensor) -> Tensor:
+    """Alternates the rows of two [m, *batch] tensors, which broadcast."""
+    pairs = torch.stack(torch.broadcast_tensors(even, odd), 1)
+    return pairs.reshape(2 * pairs.shape[0], *pairs.shape[2:])
+
+
 def as_scalar(op: str, name: str, value: Band, like: Tensor) -> Tensor:
     """A number or a 0-d tensor in the dtype and on the device of `like`, as torch would take it."""
-    is_complex = value.is_complex() if isinstance(value, Tensor) else isinstance(value, complex)
-    if is_complex and not like.is_complex():
-        raise TypeError(f"{op}: {name} is complex; for {like.dtype} it must be real")
+    check_real(op, name, value, like.dtype)
     if isinstance(value, Tensor):
         return value.to(like.device, like.dtype)
     # Unlike torch.full, this does not recompile when the number changes.

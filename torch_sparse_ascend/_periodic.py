@@ -8,7 +8,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from ._autocast import HALF_TYPES
+from ._autocast import widened
+from ._autograd import add_all
 
 
 def _place_of(index: Tensor, m: int) -> Tensor:
@@ -55,9 +56,9 @@ def fold_bands(bands: Sequence[Tensor]) -> list[Tensor]:
 
 def wrap_around(bands: Sequence[Tensor], x: Tensor, transpose: bool) -> Tensor:
     """The product of a periodic matrix and x, all [m, *batch]."""
-    wide = x.float() if x.dtype in HALF_TYPES else x
+    wide = widened(x)
     terms = [
         (wide * band).roll(offset, 0) if transpose else wide.roll(-offset, 0) * band
         for offset, band in enumerate(bands, -(len(bands) // 2))
     ]
-    return sum(terms[1:], terms[0]).to(x.dtype)
+    return add_all(terms).to(x.dtype)

@@ -22,6 +22,13 @@ def is_number(scalar: Scalar, number: int) -> bool:
     return not isinstance(scalar, Tensor) and scalar == number
 
 
+def check_real(op: str, name: str, scalar: Scalar, dtype: torch.dtype) -> None:
+    """Refuses a complex scalar for a real dtype."""
+    is_complex = scalar.is_complex() if isinstance(scalar, Tensor) else isinstance(scalar, complex)
+    if is_complex and not dtype.is_complex:
+        raise TypeError(f"{op}: {name} is complex; for {dtype} it must be real")
+
+
 def checked_scalar(op: str, name: str, scalar: Scalar, dtype: torch.dtype) -> Scalar:
     """The scalar in a form that scales a tensor of `dtype` without changing that."""
     is_tensor = isinstance(scalar, Tensor)
@@ -29,9 +36,7 @@ def checked_scalar(op: str, name: str, scalar: Scalar, dtype: torch.dtype) -> Sc
         raise ValueError(
             f"{op}: {name} has shape {list(scalar.shape)}; it must be a number or a 0-d tensor"
         )
-    is_complex = scalar.is_complex() if isinstance(scalar, Tensor) else isinstance(scalar, complex)
-    if is_complex and not dtype.is_complex:
-        raise TypeError(f"{op}: {name} is complex; for {dtype} it must be real")
+    check_real(op, name, scalar, dtype)
     if dtype != torch.int32:
         return scalar
     if scalar.is_floating_point() if is_tensor else scalar % 1 != 0:  # type: ignore[union-attr, operator]

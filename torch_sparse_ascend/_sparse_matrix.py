@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.utils import _pytree
 
-from ._autocast import HALF_TYPES
+from ._autocast import widened
 from ._native import ops
 from ._sparse_plan import (
     Orientation,
@@ -141,7 +141,7 @@ class SparseMatrix:
     def to_dense(self) -> Tensor:
         rows, columns = self.shape
         row, col = self.indices()
-        wide = self._widened_values()
+        wide = widened(self._current_values())
         flat = wide.new_zeros(*wide.shape[:-1], rows * columns)
         dense = flat.index_add(-1, row * columns + col, wide)
         return dense.reshape(*wide.shape[:-1], rows, columns).to(self.dtype)
@@ -151,7 +151,7 @@ class SparseMatrix:
         row, col = self.indices().cpu()
         columns = max(self.shape[1], 1)
         places, entry = (row * columns + col).unique(return_inverse=True)
-        wide = self._widened_values()
+        wide = widened(self._current_values())
         sums = wide.new_zeros(*wide.shape[:-1], len(places))
         sums = sums.index_add(-1, entry.to(self.device), wide).to(self.dtype)
         places = places.to(self.device)
@@ -252,10 +252,6 @@ class SparseMatrix:
                     "dense tensor and use with_values"
                 )
         return self._values
-
-    def _widened_values(self) -> Tensor:
-        values = self._current_values()
-        return values.float() if self.dtype in HALF_TYPES else values
 
     def _fill(self, plan: Plan, values: Tensor) -> None:
         object.__setattr__(self, "_values", values)

@@ -10,8 +10,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ._autocast import HALF_TYPES, solve_dtype
-from ._bands import as_scalar, check_rank, system_axis, systems_first
+from ._autocast import solve_dtype, widened
+from ._bands import as_scalar, check_rank, interleave, system_axis, systems_first
 from ._native import library, ops
 from ._scalars import from_numpy
 
@@ -70,11 +70,6 @@ def _like_y(name: str, given: Tensor | float, y: Tensor, dim: int) -> Tensor:
     return moved.to(y.dtype)
 
 
-def _interleave(even: Tensor, odd: Tensor) -> Tensor:
-    pairs = torch.stack(torch.broadcast_tensors(even, odd), 1)
-    return pairs.reshape(2 * pairs.shape[0], *pairs.shape[2:])
-
-
 def _smooth(y: Tensor, lam: Tensor, weights: Tensor | None) -> Tensor:
     is_missing = y.isnan()
     w = (~is_missing).to(y.dtype) if weights is None else torch.where(is_missing, 0, weights)
@@ -101,12 +96,12 @@ def _smooth(y: Tensor, lam: Tensor, weights: Tensor | None) -> Tensor:
     down, across = has_difference(0) * s, lam / s
     gap = y.new_zeros(()).expand(2 * m, *row.shape[1:])
     bands = [
-        *(_interleave(zero, down), gap, _interleave(has_difference(-1) * across, -2 * down)),
-        _interleave(w, zero - 1),
-        *(_interleave(-2 * has_difference(0) * across, down), gap),
-        _interleave(has_difference(1) * across, zero),
+        *(interleave(zero, down), gap, interleave(has_difference(-1) * across, -2 * down)),
+        interleave(w, zero - 1),
+        *(interleave(-2 * has_difference(0) * across, down), gap),
+        interleave(has_difference(1) * across, zero),
     ]
-    solution: Tensor = ops._banded_solve.default(bands, _interleave(w * (y - level), zero))
+    solution: Tensor = ops._banded_solve.default(bands, interleave(w * (y - level), zero))
     return solution[::2] + level
 
 
@@ -123,7 +118,7 @@ def whittaker(
         raise NotImplementedError(
             f"whittaker: y has dtype {y.dtype}; it must be real floating point"
         )
-    wide = y.float() if y.dtype in HALF_TYPES else y
+    wide = widened(y)
     given = [_like_y("lam", lam, wide, dim)]
     given += [] if weights is None else [_like_y("weights", weights, wide, dim)]
     rank = max(tensor.dim() for tensor in given)
