@@ -19,9 +19,15 @@ class Counts(NamedTuple):
     vector_instructions: int
     vector_elements: int
     cube_multiply_adds: int
+    threads: int = 0
+    warp_requests: int = 0
+    busiest_warp_requests: int = 0
+    transactions: int = 0
+    warp_operations: int = 0
+    barriers: int = 0
 
 
-# Bytes that one core read and wrote the same number of times, sorted by `begin`.
+# Bytes that one core, or the threads of all cores, read and wrote the same number of times.
 _SPAN = np.dtype([(name, np.int64) for name in ("begin", "end", "core", "reads", "writes")])
 _COUNTS = np.dtype([(name, np.int64) for name in Counts._fields])
 

@@ -22,6 +22,11 @@ def synchronize() -> None:
     torch.npu.synchronize()
 
 
+def watch_tensors() -> None:
+    """Lets the runtime check raw pointers against each tensor. The allocator must exist."""
+    ctypes.CDLL("libwatch_tensors.so").stand_in_watch_tensors()
+
+
 def exit_on_unseen_violation() -> None:
     """Fails the process for a launch that nothing waited for. torch_npu would only warn."""
     if not torch.npu.is_initialized():

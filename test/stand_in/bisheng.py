@@ -31,9 +31,18 @@ COMPILE_FLAGS = [
     *("-Werror=narrowing", "-Werror=return-type"),  # GCC only warns; bisheng is a clang
 ]
 
+# ThreadSanitizer's instrumentation reports each load and store. The model's hooks take the calls.
+INSTRUMENT = ["-fsanitize=thread", "--param=tsan-instrument-func-entry-exit=0", "-fno-plt"]
+ACCESS_SIZES = (1, 2, 4, 8, 16, "_range")
+HOOKS = ["init", *(f"{access}{size}" for access in ("read", "write") for size in ACCESS_SIZES)]
+
 # Literals are matched only so that their contents are skipped.
 LITERAL_OR_LAUNCH = re.compile(r""""(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])'|(?<!operator)<<<""")
 CUBE_KERNEL = re.compile(r"\b__cube__\b([^{;]*\{)")
+SIMT_FUNCTION = re.compile(
+    r"\b__simt_vf__\b(?:([^{;]*?)__bounds_begin__(.*?)__bounds_end__)?([^{;]*)([{;])", re.DOTALL
+)
+UB_VARIABLE = re.compile(r"(\bextern\s+)?\b__ubuf__\s+(\w[^;*&()=]*?)\b(\w+)\s*(\[[^;=]*\])?\s*;")
 NAME_BACKWARDS = re.compile(r"\s*\w+(?:::\w+)*(?:::)?")
 
 
@@ -120,6 +129,25 @@ def rewrite_launches(source: str) -> str:
     return "".join(pieces) + source[done:]
 
 
+def rewrite_simt(source: str) -> str:
+    """Has SIMT functions report their launch bounds, and UB variables live in the model's UB."""
+
+    def function(match: re.Match[str]) -> str:
+        before, bounds, after, end = match.groups("")
+        return before + after + end + f"::stand_in::enter_simt_function({bounds});" * (end == "{")
+
+    def variable(match: re.Match[str]) -> str:
+        is_dynamic, element, name, shape = match.groups("")
+        place = "dynamic_ub()" if is_dynamic else f"static_ub(&{name}_key, sizeof({name}_type))"
+        return (
+            f"using {name}_type = {element}{shape}; static char {name}_key; "
+            f"auto& {name} = *static_cast<{name}_type*>(::stand_in::{place});"
+        )
+
+    source = UB_VARIABLE.sub(variable, SIMT_FUNCTION.sub(function, source))
+    return source.replace("__ubuf__", "")
+
+
 def run(*command: str | Path) -> None:
     subprocess.run(command, check=True)
 
@@ -127,12 +155,16 @@ def run(*command: str | Path) -> None:
 def compile_pass(job: Job, source: str, stem: Path, flags: list[str]) -> Path:
     preprocessed, compiled = stem.with_suffix(".ii"), stem.with_suffix(".o")
     compiler = [*HOST_COMPILER, *COMPILE_FLAGS, *flags]
+    unit = f"{Path(job.output).resolve()}:{source}"
     run(
         *(*compiler, *job.preprocessor_flags, f"-I{TOOLKIT}/include"),
-        *(f"-DSTAND_IN_ARCH={job.arch}", f'-DSTAND_IN_UNIT="{stem.parent}"'),
+        *(f"-DSTAND_IN_ARCH={job.arch}", f'-DSTAND_IN_UNIT="{unit}"'),
         *("-include", "model/builtins.h", "-E", "-x", "c++", source, "-o", preprocessed),
     )
     text = CUBE_KERNEL.sub(r"\1 ::stand_in::enter_cube_kernel();", preprocessed.read_text("utf-8"))
+    if job.arch == 3510 and "__simt_vf__" in text:
+        text = rewrite_simt(text)
+        compiler += INSTRUMENT if stem.name == "device" else []
     preprocessed.write_text(rewrite_launches(text), "utf-8")
     run(*compiler, "-c", preprocessed, "-o", compiled)
     return compiled
@@ -150,7 +182,8 @@ def build(job: Job, scratch: Path) -> None:
         run(
             *HOST_COMPILER, "-r", "-nostdlib", "-Wl,--force-group-allocation", device, "-o", private
         )
-        run("objcopy", "--wildcard", "--localize-symbol=*", private)
+        hooks = [f"--redefine-sym=__tsan_{hook}=stand_in_{hook}" for hook in HOOKS]
+        run("objcopy", "--wildcard", "--localize-symbol=*", *hooks, private)
         objects += [private, host]
     run(
         *(*HOST_COMPILER, "-shared", *objects, *job.linker_flags),

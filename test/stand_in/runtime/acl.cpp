@@ -28,6 +28,7 @@ void* new_handle() {
 }
 
 aclError synchronize() {
+  if (!is_task_queue_thread()) forget_retired_tensors();
   std::string error = take_error();
   if (error.empty()) return ACL_SUCCESS;
   recent_error = std::move(error);

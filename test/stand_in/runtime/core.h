@@ -14,6 +14,7 @@ namespace stand_in {
 struct Counts {
   uint64_t gm_bytes_read, gm_bytes_written, scalar_gm_reads, vector_instructions, vector_elements;
   uint64_t cube_multiply_adds;
+  uint64_t threads, warp_requests, busiest_warp_requests, transactions, warp_operations, barriers;
 };
 
 struct Queue {

@@ -1,9 +1,13 @@
 #include "device.h"
 
+#include <pthread.h>
+
+#include <algorithm>
 #include <cstdlib>
 #include <cstring>
 #include <map>
 #include <mutex>
+#include <set>
 #include <utility>
 
 namespace stand_in {
@@ -18,6 +22,9 @@ struct State {
   std::mutex mutex;
   std::map<uintptr_t, size_t> allocations;
   size_t allocated_bytes = 0;
+  std::map<uintptr_t, uintptr_t> live_tensors;
+  std::set<std::pair<uintptr_t, uintptr_t>> tensors;  // live or retired
+  std::vector<Extent> retired_tensors;
   std::string error;
 };
 
@@ -69,6 +76,43 @@ bool is_allocated(uintptr_t begin, uintptr_t end) {
   if (found == state.allocations.begin()) return false;
   --found;
   return begin <= end && end <= found->first + found->second;
+}
+
+void add_tensor(uintptr_t begin, size_t bytes) {
+  const std::lock_guard lock(state.mutex);
+  state.live_tensors[begin] = begin + bytes;
+  state.tensors.emplace(begin, begin + bytes);
+}
+
+void retire_tensor(uintptr_t begin) {
+  const std::lock_guard lock(state.mutex);
+  if (const auto tensor = state.live_tensors.extract(begin)) {
+    state.retired_tensors.push_back({begin, tensor.mapped()});
+  }
+}
+
+void forget_retired_tensors() {
+  const std::lock_guard lock(state.mutex);
+  for (const auto& [begin, end] : std::exchange(state.retired_tensors, {})) {
+    const auto live = state.live_tensors.find(begin);
+    if (live == state.live_tensors.end() || live->second != end) state.tensors.erase({begin, end});
+  }
+}
+
+std::vector<Extent> tensor_extents() {
+  const std::lock_guard lock(state.mutex);
+  std::vector<Extent> extents;
+  for (const auto& [begin, end] : state.tensors) {
+    if (extents.empty() || begin >= extents.back().end) extents.push_back({begin, end});
+    extents.back().end = std::max(extents.back().end, end);
+  }
+  return extents;
+}
+
+bool is_task_queue_thread() {
+  char name[16];
+  pthread_getname_np(pthread_self(), name, sizeof name);
+  return std::string(name) == "acl_thread";
 }
 
 void post_error(const std::string& message) {

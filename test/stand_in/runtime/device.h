@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <string>
+#include <vector>
 
 #include "model/machine.h"
 
@@ -30,6 +31,18 @@ void* allocate_device(size_t bytes);
 void free_device(void* data);
 size_t allocated_bytes();
 bool is_allocated(uintptr_t begin, uintptr_t end);
+
+// The storages of tensors. A queued launch may use one that the host has freed since, so a freed
+// storage counts until the queue is known to be empty.
+struct Extent {
+  uintptr_t begin, end;
+};
+void add_tensor(uintptr_t begin, size_t bytes);
+void retire_tensor(uintptr_t begin);
+void forget_retired_tensors();
+std::vector<Extent> tensor_extents();  // sorted, with those that overlap joined
+
+bool is_task_queue_thread();
 
 // Launches return nothing, so their first error waits here for the next synchronisation.
 void post_error(const std::string& message);

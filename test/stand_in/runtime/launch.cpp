@@ -1,6 +1,4 @@
 // Runs a kernel on each core in turn, reports what it did wrong, and keeps its counts for Python.
-#include <pthread.h>
-
 #include <cstdarg>
 #include <cstdio>
 #include <mutex>
@@ -9,6 +7,8 @@
 
 #include "core.h"
 #include "device.h"
+#include "thread_memory.h"
+#include "threads.h"
 
 namespace stand_in {
 
@@ -40,12 +40,6 @@ std::string kernel_name(std::string signature) {
   return signature.substr(signature.find_last_of(": ", name_end) + 1);
 }
 
-bool is_task_queue_thread() {
-  char name[16];
-  pthread_getname_np(pthread_self(), name, sizeof name);
-  return std::string(name) == "acl_thread";
-}
-
 Entry checked_entry(const Launch& launch) {
   if (launch.arch != chip().arch) {
     fail("launch", "built for dav-%d, and the chip is dav-%d", launch.arch, chip().arch);
@@ -53,7 +47,9 @@ Entry checked_entry(const Launch& launch) {
   if (launch.blocks < 1 || launch.blocks > 65535) {
     fail("launch", "%ld blocks is outside 1 to 65535", launch.blocks);
   }
-  if (launch.dynamic_ub != 0) fail("launch", "dynamic UB is not modelled");
+  if (launch.dynamic_ub != 0 && chip().arch != 3510) {
+    fail("launch", "dynamic UB is modelled only for threads");
+  }
   const auto found = kernels.find(std::string(launch.unit) + launch.signature);
   if (found == kernels.end()) fail("launch", "the device pass did not see this launch");
   return found->second;
@@ -68,7 +64,10 @@ void fail(const char* rule, const char* format, ...) {
   std::vsnprintf(detail, sizeof detail, format, arguments);
   va_end(arguments);
   const std::string call = core.call != nullptr ? std::string(core.call) + ": " : "";
-  throw Violation{std::string("[") + rule + "] " + call + detail};
+  const std::string message = std::string("[") + rule + "] " + call + detail;
+  if (running_thread == kNoThread) throw Violation{message};
+  abandon_threads(std::make_exception_ptr(
+      Violation{message + " (thread " + std::to_string(running_thread) + ")"}));
 }
 
 bool register_kernel(const char* unit, const char* signature, Entry entry) {
@@ -87,12 +86,14 @@ void run_launch(const Launch& launch, void (*call)(Entry, void*), void* argument
   std::string where;
   try {
     const Entry entry = checked_entry(launch);
+    begin_thread_launch(recorders > 0, launch.dynamic_ub);
     for (int64_t index = 0; index < launch.blocks; ++index) {
       where = ", core " + std::to_string(index);
       core = Core{};
       core.index = index;
       core.count = launch.blocks;
       for (LocalMemory& memory : memories) memory.release_all();
+      begin_thread_core();
 
       call(entry, arguments);
 
@@ -104,6 +105,7 @@ void run_launch(const Launch& launch, void (*call)(Entry, void*), void* argument
     }
     where.clear();
     check_cores_apart(record.spans);
+    append_thread_spans(record.spans);
   } catch (const Violation& violation) {
     post_error("kernel " + record.kernel + where + ": " + violation.message);
   }

@@ -16,6 +16,7 @@ class TorchNpuLoader(SourceFileLoader):
         from stand_in import _aten, _runtime
 
         _aten.install()
+        module.npu._lazy_call(_runtime.watch_tensors)
         atexit.register(_runtime.exit_on_unseen_violation)  # runs before torch_npu's shutdown
 
 
