@@ -27,10 +27,13 @@ def arrays_of(matrix: csr_array) -> list[Tensor]:
     return [torch.from_numpy(array) for array in (matrix.indptr, matrix.indices, matrix.data)]
 
 
+def in_torch(matrix: csr_array) -> Tensor:
+    return torch.sparse_csr_tensor(*arrays_of(matrix), matrix.shape, check_invariants=False)
+
+
 def peers(matrix: csr_array, x: Tensor) -> dict[str, harness.Call]:
-    in_torch = torch.sparse_csr_tensor(*arrays_of(matrix), matrix.shape, check_invariants=False)
     return {
-        "torch": partial(matmul, in_torch, x),
+        "torch": partial(matmul, in_torch(matrix), x),
         "SciPy": partial(matmul, matrix, x.numpy()),
         "MKL": partial(matmul, mkl.PlannedMatrix(matrix, x[0].numel()), x),
     }

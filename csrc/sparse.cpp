@@ -14,10 +14,10 @@ namespace {
 
 using OptionalTensor = std::optional<at::Tensor>;
 
-at::Tensor dense_operand(const Backend& backend, const at::Tensor& tensor, at::ScalarType dtype) {
+at::Tensor dense_operand(Copy copy, const at::Tensor& tensor, at::ScalarType dtype) {
   if (tensor.is_contiguous()) return dense_as(tensor, dtype);
   const at::Tensor dense = at::empty(tensor.sizes(), tensor.options().dtype(dtype));
-  backend.copy(tensor, dense);
+  copy(tensor, dense);
   return dense;
 }
 
@@ -30,7 +30,8 @@ at::Tensor expand_batch(const at::Tensor& tensor, at::IntArrayRef batch, int64_t
 
 // Batch axes along which the values vary become groups. The others become more columns of x, so
 // that the matrix is read once for all of them.
-void multiply_batch(const Backend& backend, Product& product, at::Tensor x, at::Tensor out) {
+void run_on_batch(Product& product, at::Tensor x, at::Tensor out, Copy copy,
+                  c10::function_ref<void()> run) {
   const int64_t rank = out.dim() - 2;
   const at::IntArrayRef batch = out.sizes().slice(0, rank);
   const int64_t missing = rank - (product.values.dim() - 1);
@@ -54,16 +55,15 @@ void multiply_batch(const Backend& backend, Product& product, at::Tensor x, at::
   order.push_back(rank + 1);
 
   out = out.permute(order);
-  product.x = dense_operand(backend, x.permute(order), out.scalar_type());
+  product.x = dense_operand(copy, x.permute(order), out.scalar_type());
   product.out = out.is_contiguous() ? out : at::empty(out.sizes(), out.options());
-  backend.multiply(product);
-  if (!product.out.is_same(out)) backend.copy(product.out, out);
+  run();
+  if (!product.out.is_same(out)) copy(product.out, out);
 }
 
 // `product` comes with what a plan adds, if anything.
 at::Tensor multiply(const Backend* backend, const ProductCall& call, Product product = {}) {
   c10::SymDimVector shape = check_product(call);
-  const bool is_batched = !shape.empty();
   shape.push_back(call.transpose ? call.columns : call.rows);
   if (!call.x_is_vector) shape.push_back(call.x.sym_size(-1));
   const at::ScalarType dtype = call.values.scalar_type();
@@ -80,18 +80,8 @@ at::Tensor multiply(const Backend* backend, const ProductCall& call, Product pro
                      call.columns.expect_int()};
   product.transpose = call.transpose;
   product.values = call.values.contiguous();
-  product.groups = 1;
-  product.width = call.x_is_vector ? 1 : call.x.size(-1);
-  product.x_is_shared = true;
-  if (!is_batched) {
-    product.x = dense_operand(*backend, call.x, sums.scalar_type());
-    product.out = sums;
-    backend->multiply(product);
-  } else if (call.x_is_vector) {
-    multiply_batch(*backend, product, call.x.unsqueeze(-1), sums.unsqueeze(-1));
-  } else {
-    multiply_batch(*backend, product, call.x, sums);
-  }
+  run_on_operands(product, call.x, call.x_is_vector, sums, backend->copy,
+                  [&] { backend->multiply(product); });
 
   const auto typed = [&](const at::Scalar& scalar) {
     return dtype == at::kInt ? at::Scalar(scalar.toInt()) : scalar;
@@ -114,8 +104,8 @@ at::Tensor sddmm(const Backend* backend, const at::Tensor& crow, const at::Tenso
   const at::IntArrayRef batch = out.sizes().slice(0, out.dim() - 1);
   backend->sample(
       {{crow.contiguous(), col.contiguous(), a.size(-2), b.size(-1)},
-       dense_operand(*backend, expand_batch(a, batch, 2), compute_type),
-       dense_operand(*backend, expand_batch(b.transpose(-2, -1), batch, 2), compute_type),
+       dense_operand(backend->copy, expand_batch(a, batch, 2), compute_type),
+       dense_operand(backend->copy, expand_batch(b.transpose(-2, -1), batch, 2), compute_type),
        out,
        c10::multiply_integers(batch),
        a.size(-1)});
@@ -123,6 +113,22 @@ at::Tensor sddmm(const Backend* backend, const at::Tensor& crow, const at::Tenso
 }
 
 }  // namespace
+
+void run_on_operands(Product& product, const at::Tensor& x, bool x_is_vector, const at::Tensor& out,
+                     Copy copy, c10::function_ref<void()> run) {
+  product.groups = 1;
+  product.width = x_is_vector ? 1 : x.size(-1);
+  product.x_is_shared = true;
+  if (out.dim() == (x_is_vector ? 1 : 2)) {
+    product.x = dense_operand(copy, x, out.scalar_type());
+    product.out = out;
+    run();
+  } else if (x_is_vector) {
+    run_on_batch(product, x.unsqueeze(-1), out.unsqueeze(-1), copy, run);
+  } else {
+    run_on_batch(product, x, out, copy, run);
+  }
+}
 
 Csr checked_pattern(const char* op, const at::Tensor& crow, const at::Tensor& col,
                     int64_t columns) {

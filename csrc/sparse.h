@@ -5,6 +5,7 @@
 #pragma once
 
 #include <ATen/core/Tensor.h>
+#include <c10/util/FunctionRef.h>
 #include <torch/library.h>
 
 namespace tsa::sparse {
@@ -38,15 +39,21 @@ struct Sample {
   int64_t groups, depth;
 };
 
+// Changes a layout or a dtype. A back end may know better than torch.
+using Copy = void (*)(const at::Tensor& from, const at::Tensor& to);
+inline void copy_with_torch(const at::Tensor& from, const at::Tensor& to) { to.copy_(from); }
+
 // These are called even when there is nothing to compute, and must fill `out`.
 struct Backend {
   void (*multiply)(const Product&);
   void (*sample)(const Sample&);
-  // Changes a layout or a dtype. A back end may know better than torch.
-  void (*copy)(const at::Tensor& from, const at::Tensor& to) = [](auto& from, auto& to) {
-    to.copy_(from);
-  };
+  Copy copy = copy_with_torch;
 };
+
+// Fills in the dense operands of `product`, which has its values, and calls `run`. `out` is
+// contiguous, in the compute type and of the broadcast shape.
+void run_on_operands(Product& product, const at::Tensor& x, bool x_is_vector, const at::Tensor& out,
+                     Copy copy, c10::function_ref<void()> run);
 
 // Registers spmv, spmm, sddmm and _planned_spmm. Meta has no back end.
 C10_EXPORT void register_products(torch::Library& library, const Backend* backend);

@@ -3,10 +3,6 @@
 namespace tsa::sparse {
 namespace {
 
-void check_value_dtype(const char* op, const Argument& values) {
-  if (values.tensor.scalar_type() != at::kInt) check_floating(op, values, ", or else int32");
-}
-
 void check_y(const ProductCall& call, const c10::SymInt& rows, c10::SymDimVector batch) {
   const Argument y{"y", call.y};
   const at::ScalarType out_dtype = call.out_dtype.value_or(call.values.scalar_type());
@@ -21,6 +17,10 @@ void check_y(const ProductCall& call, const c10::SymInt& rows, c10::SymDimVector
 }
 
 }  // namespace
+
+void check_value_dtype(const char* op, const Argument& values) {
+  if (values.tensor.scalar_type() != at::kInt) check_floating(op, values, ", or else int32");
+}
 
 void check_indices(const char* op, const at::Tensor& crow, const at::Tensor& col) {
   check_same_kind(op, {"col", col}, {"crow", crow});

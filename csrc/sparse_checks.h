@@ -18,6 +18,7 @@ struct ProductCall {
   at::Scalar alpha = 1, beta = 0;
 };
 
+void check_value_dtype(const char* op, const Argument& values);
 void check_indices(const char* op, const at::Tensor& crow, const at::Tensor& col);
 
 // These return the batch shape that their operands broadcast to; for a product, without y.

@@ -1,26 +1,34 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, overload
 
 import torch
 from torch import Tensor
 from torch.utils import _pytree
 
 from ._autocast import widened
+from ._autograd import may_be_recorded
 from ._native import ops
+from ._scalars import Scalar, checked_scalar, from_numpy
+from ._sparse_arithmetic import analyse_product, analyse_sum, check_operands, sum_at
+from ._sparse_layouts import BY_COLUMNS, check_layout, to_layout
 from ._sparse_plan import (
     Orientation,
     Plan,
+    SortedOrientation,
     check_size,
+    entry_rows,
     outside_inference_mode,
     pack,
     plan_coo,
     plan_csr,
+    shape_of,
 )
 from ._sparse_rules import to_entry_order
+from ._sparse_solve import analyse_solve
 from ._sparse_sources import stored_values, take_apart
 
 _planned_spmm = ops._planned_spmm.default
@@ -76,7 +84,7 @@ class SparseMatrix:
     @property
     def shape(self) -> torch.Size:
         """[rows, columns]. Batch axes are those of `values`."""
-        return torch.Size((self._rows.crow.shape[0] - 1, self._columns.crow.shape[0] - 1))
+        return torch.Size(shape_of(self._plan))
 
     @property
     def nnz(self) -> int:
@@ -97,13 +105,12 @@ class SparseMatrix:
 
     def indices(self) -> Tensor:
         """The row and the column of each entry, as an int64 tensor of shape [2, nnz]."""
-        crow, col, order, _ = self._rows
-        row = torch.repeat_interleave(crow.diff().long(), output_size=self.nnz)
-        return to_entry_order(torch.stack([row, col.long()]), order)
+        rows = self._rows
+        return to_entry_order(torch.stack([entry_rows(rows), rows.col.long()]), rows.order)
 
     @property
     def T(self) -> SparseMatrix:
-        transposed = _assemble((self._columns, self._rows), self._values)
+        transposed = assemble((self._columns, self._rows), self._values)
         if not torch.compiler.is_compiling() and self._origin is not None:
             object.__setattr__(transposed, "_origin", self._origin)
         return transposed
@@ -114,9 +121,7 @@ class SparseMatrix:
 
     def with_values(self, values: Tensor) -> SparseMatrix:
         """The same pattern with other values, [*, nnz], at no cost."""
-        if not self._is_packed:
-            return _checked((self._rows, self._columns), values)
-        return _checked((Orientation(*self._rows[:3]), Orientation(*self._columns[:3])), values)
+        return _checked((self._rows.unpacked(), self._columns.unpacked()), values)
 
     def packed(self) -> SparseMatrix:
         """A snapshot, laid out for the fastest products with a constant matrix."""
@@ -127,59 +132,84 @@ class SparseMatrix:
             )
         with outside_inference_mode():
             snapshot = self._current_values().clone(memory_format=torch.contiguous_format)
-        plan = self._rows, self._columns
-        return _assemble(plan if snapshot.is_meta else pack(plan, snapshot), snapshot)
+        return assemble(self._plan if snapshot.is_meta else pack(self._plan, snapshot), snapshot)
 
     def to(self, *args: Any, **kwargs: Any) -> SparseMatrix:
         """Takes a device, a dtype or both, as `Tensor.to` does. A packed matrix is packed anew."""
         values = self._current_values().to(*args, **kwargs)
         if values is self._values:
             return self
-        moved = _assemble((self._rows.to(values.device), self._columns.to(values.device)), values)
+        moved = assemble((self._rows.to(values.device), self._columns.to(values.device)), values)
         return moved.packed() if self._is_packed else moved
 
     def to_dense(self) -> Tensor:
         rows, columns = self.shape
         row, col = self.indices()
-        wide = widened(self._current_values())
-        flat = wide.new_zeros(*wide.shape[:-1], rows * columns)
-        dense = flat.index_add(-1, row * columns + col, wide)
-        return dense.reshape(*wide.shape[:-1], rows, columns).to(self.dtype)
+        flat = sum_at(self._current_values(), row * columns + col, rows * columns)
+        return flat.reshape(*flat.shape[:-1], rows, columns)
 
     def coalesce(self) -> SparseMatrix:
         """The same matrix with its entries in row-major order, and repeated ones summed."""
-        row, col = self.indices().cpu()
-        columns = max(self.shape[1], 1)
-        places, entry = (row * columns + col).unique(return_inverse=True)
-        wide = widened(self._current_values())
-        sums = wide.new_zeros(*wide.shape[:-1], len(places))
-        sums = sums.index_add(-1, entry.to(self.device), wide).to(self.dtype)
-        places = places.to(self.device)
-        return SparseMatrix.from_coo(places // columns, places % columns, sums, self.shape)
+        plan, values = self._coalesced()
+        return assemble(plan, values.clone() if values is self._values else values)
 
-    def to_torch(self, layout: torch.layout = torch.sparse_csr) -> Tensor:
-        """A torch tensor of that layout, coalesced as torch requires."""
+    def to_torch(
+        self, layout: torch.layout = torch.sparse_csr, *, blocksize: Sequence[int] | None = None
+    ) -> Tensor:
+        """A torch tensor of that layout, coalesced as torch requires. Blocks default to 1 by 1."""
+        check_layout(layout, blocksize, self.shape)
         if layout == torch.strided:
             return self.to_dense()
         if self._values.dim() > 1:
             raise ValueError("SparseMatrix.to_torch: the values are batched; they must be [nnz]")
-        if layout not in (torch.sparse_coo, torch.sparse_csr, torch.sparse_csc):
-            raise NotImplementedError(f"SparseMatrix.to_torch: {layout} is not supported")
-        unique = (self.T if layout == torch.sparse_csc else self).coalesce()
-        if layout == torch.sparse_coo:
-            return torch.sparse_coo_tensor(
-                unique.indices(),
-                unique.values,
-                self.shape,
-                is_coalesced=True,
-                check_invariants=False,
-            )
-        crow, col = (indices.long() for indices in unique._rows[:2] if indices is not None)
-        return torch.sparse_compressed_tensor(
-            crow, col, unique.values, self.shape, layout=layout, check_invariants=False
-        )
+        unique = (self.T if layout in BY_COLUMNS else self).coalesce()
+        return to_layout(unique._rows, unique._values, self.shape, layout, blocksize)
 
-    def __matmul__(self, x: Tensor) -> Tensor:
+    def solve_triangular(self, b: Tensor, *, upper: bool, unitriangular: bool = False) -> Tensor:
+        """Solves with the named triangle alone. `b` is one vector or [*, m, n].
+
+        Each call analyses the pattern; a `SolvePlan` does that once.
+        """
+        values = self._current_values()
+        both_ways = isinstance(b, Tensor) and may_be_recorded(values, b)
+        solve = analyse_solve(self._plan, upper, unitriangular, repeats=False, both_ways=both_ways)
+        return solve.apply(values, b)
+
+    def __add__(self, other: SparseMatrix) -> SparseMatrix:
+        if not isinstance(other, SparseMatrix):
+            return NotImplemented
+        a, b = self._current_values(), other._current_values()
+        check_operands("SparseMatrix sum", a, b)
+        total = analyse_sum(self._plan, other._plan)
+        return assemble(total.plan, total.apply(a, b))
+
+    def __sub__(self, other: SparseMatrix) -> SparseMatrix:
+        if not isinstance(other, SparseMatrix):
+            return NotImplemented
+        return self + other.with_values(-other._current_values())
+
+    def __mul__(self, scalar: Scalar) -> SparseMatrix:
+        return self._scaled(torch.mul, scalar)
+
+    def __rmul__(self, scalar: Scalar) -> SparseMatrix:
+        return self._scaled(torch.mul, scalar)
+
+    def __truediv__(self, scalar: Scalar) -> SparseMatrix:
+        return self._scaled(torch.div, scalar)
+
+    def __neg__(self) -> SparseMatrix:
+        return self._scaled(torch.mul, -1)
+
+    @overload
+    def __matmul__(self, x: Tensor) -> Tensor: ...
+    @overload
+    def __matmul__(self, x: SparseMatrix) -> SparseMatrix: ...
+    def __matmul__(self, x: Tensor | SparseMatrix) -> Tensor | SparseMatrix:
+        if isinstance(x, SparseMatrix):
+            a, b = self._current_values(), x._current_values()
+            check_operands("SparseMatrix product", a, b)
+            analysis = analyse_product(self._plan, x._plan)
+            return assemble(analysis.plan, analysis.apply(a, b))
         if not isinstance(x, Tensor):
             return NotImplemented
         product: Tensor = _planned_spmm(self._current_values(), x, *self._rows, *self._columns)
@@ -210,7 +240,7 @@ class SparseMatrix:
         values = self._current_values()
         # A plan never changes, so copies can share it.
         copied = copy.deepcopy(values if values.is_leaf else values.detach(), memo)
-        return _assemble((self._rows, self._columns), copied)
+        return assemble(self._plan, copied)
 
     def __getstate__(self) -> dict[str, Any]:
         """Plain CSR arrays: a plan changes with the release and the machine."""
@@ -226,14 +256,14 @@ class SparseMatrix:
         }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        if state["format"] != 1:
-            raise ValueError(
-                f"SparseMatrix: the file has format {state['format']}, from a newer "
-                "torch_sparse_ascend; this one reads format 1"
-            )
+        check_format("SparseMatrix", state)
         plan = plan_csr(state["crow"], state["col"], state["size"], order=state["order"])
         values = _checked(plan, state["values"])._values
         self._fill(pack(plan, values) if state["packed"] else plan, values)
+
+    @property
+    def _plan(self) -> Plan:
+        return self._rows, self._columns
 
     @property
     def _is_packed(self) -> bool:
@@ -253,31 +283,67 @@ class SparseMatrix:
                 )
         return self._values
 
+    def _coalesced(self, widen: bool = False) -> tuple[Plan, Tensor]:
+        values, rows, columns = self._current_values(), self._rows, self._columns.unpacked()
+        if not isinstance(rows, SortedOrientation):
+            total = analyse_sum(self._plan)
+            return total.plan, total.apply(widened(values) if widen else values)
+        if rows.order is not None:
+            with outside_inference_mode():
+                places = to_entry_order(torch.arange(self.nnz).to(rows.order), rows.order)
+                columns = type(columns)(*columns[:2], columns.in_csr_order(places))
+        return (SortedOrientation(*rows[:2]), columns), rows.in_csr_order(values)
+
+    def _scaled(self, op: Callable[[Tensor, Any], Tensor], scalar: Scalar) -> SparseMatrix:
+        scalar = from_numpy(scalar)
+        if not isinstance(scalar, Scalar):
+            raise TypeError(
+                f"SparseMatrix multiple: the scalar is a {type(scalar).__name__}; it must be a "
+                "number or a 0-d tensor. For a matrix product, use @"
+            )
+        scalar = checked_scalar("SparseMatrix multiple", "the scalar", scalar, self.dtype)
+        # Half types round once, at the end.
+        plan, values = self._coalesced(widen=True)
+        scaled = op(values, scalar)
+        return assemble(plan, scaled if values.dtype == self.dtype else scaled.to(self.dtype))
+
     def _fill(self, plan: Plan, values: Tensor) -> None:
         object.__setattr__(self, "_values", values)
         object.__setattr__(self, "_rows", plan[0])
         object.__setattr__(self, "_columns", plan[1])
 
 
-def _assemble(plan: Plan, values: Tensor) -> SparseMatrix:
+def assemble(plan: Plan, values: Tensor) -> SparseMatrix:
     return SparseMatrix(_values=values, _rows=plan[0], _columns=plan[1])
 
 
-def _checked(plan: Plan, values: Tensor) -> SparseMatrix:
+def check_values(op: str, name: str, plan: Plan, values: Tensor) -> None:
     col = plan[0].col
     if not isinstance(values, Tensor):
-        raise TypeError(f"SparseMatrix: values is a {type(values).__name__}; it must be a tensor")
+        raise TypeError(f"{op}: {name} is a {type(values).__name__}; it must be a tensor")
     if values.shape[-1:] != col.shape:
         raise ValueError(
-            f"SparseMatrix: values has shape {list(values.shape)}; it must be [*, {len(col)}], one "
+            f"{op}: {name} has shape {list(values.shape)}; it must be [*, {len(col)}], one "
             "value per entry"
         )
     if values.device != col.device:
         raise ValueError(
-            f"SparseMatrix: values is on {values.device} but the pattern is on {col.device}; move "
-            "the matrix with .to(device)"
+            f"{op}: {name} is on {values.device} but the pattern is on {col.device}; move "
+            f"the {'matrix' if op == 'SparseMatrix' else 'plan'} with .to(device)"
         )
-    return _assemble(plan, values)
+
+
+def check_format(name: str, state: dict[str, Any]) -> None:
+    if state["format"] != 1:
+        raise ValueError(
+            f"{name}: the file has format {state['format']}, from a newer "
+            "torch_sparse_ascend; this one reads format 1"
+        )
+
+
+def _checked(plan: Plan, values: Tensor) -> SparseMatrix:
+    check_values("SparseMatrix", "values", plan, values)
+    return assemble(plan, values)
 
 
 def _flatten(matrix: SparseMatrix) -> tuple[list[Any], None]:
@@ -292,7 +358,7 @@ def _flatten_with_keys(matrix: SparseMatrix) -> tuple[list[Any], None]:
 
 def _unflatten(children: Any, _: None) -> SparseMatrix:
     values, rows, columns = children
-    return _assemble((Orientation(*rows), Orientation(*columns)), values)
+    return assemble((Orientation(*rows), Orientation(*columns)), values)
 
 
 # Saved files name the class by its public path.

@@ -9,6 +9,8 @@ from torch import Tensor
 
 from ._native import ops
 
+INT32_LIMIT = 2**31 - 1
+
 
 class Orientation(NamedTuple):
     """A matrix, or its transpose, as checked CSR arrays."""
@@ -19,22 +21,55 @@ class Orientation(NamedTuple):
     order: Tensor | None = None
     packed: Tensor | None = None
 
-    def to(self, device: torch.device) -> "Orientation":
+    def to(self, device: torch.device | str) -> "Orientation":
         """Leaves the packed form behind, which is particular to a device."""
-        with torch.inference_mode(False):
+        if device == self.col.device or (device == "cpu" and self.col.is_cpu):
+            return self.unpacked()
+        with outside_inference_mode():
             order = None if self.order is None else self.order.to(device)
-            return Orientation(self.crow.to(device), self.col.to(device), order)
+            return type(self)(self.crow.to(device), self.col.to(device), order)
+
+    def unpacked(self) -> "Orientation":
+        return self if self.packed is None else type(self)(*self[:3])
 
     def in_csr_order(self, values: Tensor) -> Tensor:
         return values if self.order is None else values.index_select(-1, self.order)
 
 
+class SortedOrientation(Orientation):
+    """One whose columns are known to increase strictly along each row."""
+
+
 Plan = tuple[Orientation, Orientation]
+
+
+def shape_of(plan: Plan) -> tuple[int, int]:
+    return plan[0].crow.shape[0] - 1, plan[1].crow.shape[0] - 1
+
+
+def entry_rows(side: Orientation) -> Tensor:
+    return torch.repeat_interleave(side.crow.diff().long(), output_size=side.col.shape[0])
+
+
+def has_no_repeats(plan: Plan) -> bool:
+    return isinstance(plan[0], SortedOrientation) or isinstance(plan[1], SortedOrientation)
+
+
+def check_int32(op: str, *plans: Plan) -> None:
+    for plan in plans:
+        if plan[0].col.dtype != torch.int32:
+            raise NotImplementedError(
+                f"{op}: a matrix has shape {list(shape_of(plan))} and {len(plan[0].col)} entries; "
+                f"each number must be below {INT32_LIMIT}"
+            )
 
 
 @contextlib.contextmanager
 def outside_inference_mode() -> Iterator[None]:
     """Tensors made in inference mode could never be saved for a backward pass."""
+    if torch.compiler.is_compiling():
+        yield
+        return
     is_recording = torch.is_grad_enabled()
     with torch.inference_mode(False), torch.set_grad_enabled(is_recording):
         yield
@@ -70,7 +105,18 @@ def _with_transpose(rows: Orientation, columns: int, device: torch.device) -> Pl
     crow, col = (indices.to(crow_t.dtype, copy=True).contiguous() for indices in rows[:2])
     order = None if rows.order is None else rows.order.to(crow_t.dtype)
     order_t = order_t if order is None else order.index_select(0, order_t)
-    return Orientation(crow, col, order).to(device), Orientation(crow_t, col_t, order_t).to(device)
+    first, second = (
+        (SortedOrientation if ops._has_sorted_rows.default(*side[:2]) else Orientation)(*side)
+        for side in ((crow, col, order), (crow_t, col_t, order_t))
+    )
+    return first.to(device), second.to(device)
+
+
+def plan_sorted(crow: Tensor, col: Tensor, columns: int, device: torch.device) -> Plan:
+    """For a coalesced pattern that the analysis made, and that therefore needs no copy."""
+    transposed = SortedOrientation(*ops._transpose_pattern.default(crow, col, columns))
+    rows = SortedOrientation(crow.to(transposed.col.dtype), col.to(transposed.col.dtype))
+    return rows.to(device), transposed.to(device)
 
 
 @outside_inference_mode()

@@ -5,7 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ._sparse_plan import Plan, outside_inference_mode, plan_coo, plan_csr
+from ._sparse_layouts import BLOCK_LAYOUTS
+from ._sparse_plan import Plan, check_size, entry_rows, outside_inference_mode, plan_coo, plan_csr
 
 
 class _StoredValues(torch.autograd.Function):
@@ -48,7 +49,7 @@ def stored_values(source: Tensor) -> Tensor:
 
 
 def compressed_indices(source: Tensor) -> tuple[Tensor, Tensor]:
-    if source.layout == torch.sparse_csr:
+    if source.layout in (torch.sparse_csr, torch.sparse_bsr):
         return source.crow_indices(), source.col_indices()
     return source.ccol_indices(), source.row_indices()
 
@@ -75,17 +76,40 @@ def _from_torch(source: Tensor) -> tuple[Plan, Tensor]:
         plan = plan_csr(*compressed_indices(source), (rows, columns))
     elif source.layout == torch.sparse_csc:
         plan = plan_csr(*compressed_indices(source), (columns, rows))[::-1]
+    elif source.layout in BLOCK_LAYOUTS:
+        values, by_columns = _StoredValues.apply(source), source.layout == torch.sparse_bsc
+        return _from_blocks(*compressed_indices(source), values, (rows, columns), by_columns)
     else:
         raise NotImplementedError(
-            f"SparseMatrix: the matrix has layout {source.layout}; convert it with to_sparse_coo()"
+            f"SparseMatrix: the matrix has layout {source.layout}; convert it with to_dense()"
         )
     return plan, _StoredValues.apply(source)
+
+
+def _from_blocks(
+    compressed: Tensor, plain: Tensor, blocks: Tensor, size: tuple[int, int], by_columns: bool
+) -> tuple[Plan, Tensor]:
+    """Keeps every entry of each block, zeros too, in row-major order."""
+    _, height, width = blocks.shape
+    grid, step = (size[0] // height, size[1] // width), -1 if by_columns else 1
+    lines = plan_csr(compressed, plain, check_size(grid[::step]))[0].to("cpu")
+    block_row, block_col = (t[:, None, None] for t in (entry_rows(lines), lines.col.long())[::step])
+    row, col = (
+        block_row * height + torch.arange(height)[:, None],
+        block_col * width + torch.arange(width),
+    )
+    places, order = (row * size[1] + col).flatten().sort(stable=True)
+    row, col, order = (t.to(blocks.device) for t in (places // size[1], places % size[1], order))
+    return plan_coo(row, col, size), blocks.flatten().index_select(0, order)
 
 
 @outside_inference_mode()
 def _from_scipy(source: Any) -> tuple[Plan, Tensor]:
     if source.ndim != 2:
         raise ValueError(f"SparseMatrix: the matrix has shape {list(source.shape)}; it must be 2-D")
+    if source.format == "bsr":
+        crow, col, blocks = map(torch.as_tensor, (source.indptr, source.indices, source.data))
+        return _from_blocks(crow, col, blocks, source.shape, by_columns=False)
     if source.format in ("csr", "csc"):
         step = 1 if source.format == "csr" else -1
         indices = map(torch.as_tensor, (source.indptr, source.indices[: source.nnz]))

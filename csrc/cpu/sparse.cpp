@@ -1,10 +1,9 @@
 #include "csrc/sparse.h"
 
 #include <ATen/OpMathType.h>
-#include <ATen/ops/empty.h>
 
 #include "csrc/cpu/copy.h"
-#include "csrc/cpu/memory.h"
+#include "csrc/cpu/fresh.h"
 #include "csrc/cpu/sparse_kernels.h"
 #include "csrc/cpu/transpose_pattern.h"
 
@@ -22,12 +21,6 @@ AnyCsr arrays_of(const char* op, const sparse::Csr& pattern) {
   };
   return pattern.crow.scalar_type() == at::kInt ? typed.operator()<int32_t>()
                                                 : typed.operator()<int64_t>();
-}
-
-at::Tensor fresh(int64_t size, at::ScalarType dtype) {
-  at::Tensor tensor = at::empty({size}, dtype);
-  map_huge_pages(tensor.data_ptr(), tensor.nbytes());
-  return tensor;
 }
 
 // A packed matrix is its values in CSR order, for products with many columns, and then the layout

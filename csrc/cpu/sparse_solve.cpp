@@ -1,0 +1,154 @@
+#include "csrc/sparse_solve.h"
+
+#include <numeric>
+
+#include "csrc/cpu/copy.h"
+#include "csrc/cpu/csr.h"
+#include "csrc/cpu/fresh.h"
+#include "csrc/cpu/oriented.h"
+#include "csrc/cpu/sparse_solve_kernel.h"
+
+namespace tsa::cpu {
+namespace {
+
+// A stable counting sort. Returns where each key starts, and the end.
+template <class Key>
+at::Tensor sort_by(const Key& key, int64_t keys, const int32_t* from, int32_t* to, int64_t count) {
+  const at::Tensor starts = fresh(keys + 2, at::kInt).zero_();
+  int32_t* next = starts.data_ptr<int32_t>() + 1;
+  for (int64_t i = 0; i < count; ++i) ++next[key(from[i]) + 1];
+  std::partial_sum(next, next + keys + 1, next);
+  for (int64_t i = 0; i < count; ++i) to[next[key(from[i])]++] = from[i];
+  return starts.narrow(0, 0, keys + 1);
+}
+
+class Scheduler {
+ public:
+  Scheduler(const Oriented<int32_t>& pattern, bool upper, bool unit)
+      : pattern_(pattern), m_(pattern.rows), upper_(upper), unit_(unit), lengths_(m_) {}
+
+  std::vector<at::Tensor> run(int64_t block_rows) const {
+    const at::Tensor rows = fresh(m_, at::kInt), crow = fresh(m_ + 1, at::kInt);
+    int32_t *const row_at = rows.data_ptr<int32_t>(), *const starts = crow.data_ptr<int32_t>();
+    measure_rows();
+    for (int64_t i = 0; i < m_; ++i) row_at[i] = upper_ ? m_ - 1 - i : i;
+    const at::Tensor levels = block_rows == 1 ? one_row_each() : sort_by_level(row_at, block_rows);
+
+    starts[0] = 0;
+    for (int64_t i = 0; i < m_; ++i) starts[i + 1] = starts[i] + lengths_.get()[row_at[i]];
+    const at::Tensor col = fresh(starts[m_], at::kInt), order = fresh(starts[m_], at::kInt);
+    at::parallel_for(0, m_, grain(), [&](int64_t begin, int64_t end) {
+      int32_t *const columns = col.data_ptr<int32_t>(), *const sources = order.data_ptr<int32_t>();
+      for (int64_t i = begin; i < end; ++i) {
+        copy_row(row_at[i], columns + starts[i], sources + starts[i]);
+      }
+    });
+    return {rows, levels, crow, col, order};
+  }
+
+ private:
+  int64_t grain() const { return at::divup(m_, threads_for(m_ + pattern_.nnz)); }
+
+  bool comes_before(int32_t column, int32_t row) const {
+    return upper_ ? column > row : column < row;
+  }
+
+  void measure_rows() const {
+    std::atomic<bool> lacks_diagonal = false;
+    at::parallel_for(0, m_, grain(), [&](int64_t begin, int64_t end) {
+      for (int32_t row = begin; row < end; ++row) {
+        int32_t earlier = 0, diagonal = 0;
+        for (int64_t p = pattern_.crow[row], last = pattern_.crow[row + 1]; p < last; ++p) {
+          earlier += comes_before(pattern_.col[p], row);
+          diagonal |= pattern_.col[p] == row;
+        }
+        lengths_.get()[row] = unit_ ? earlier : diagonal ? earlier + 1 : -1;
+        if (!unit_ && !diagonal) lacks_diagonal = true;
+      }
+    });
+    TORCH_CHECK_VALUE(!lacks_diagonal, "solve_triangular: row ",
+                      std::find(lengths_.get(), lengths_.get() + m_, -1) - lengths_.get(),
+                      " stores no diagonal entry, so the triangle is singular. For a diagonal of "
+                      "ones, pass unitriangular=True");
+  }
+
+  at::Tensor one_row_each() const {
+    const at::Tensor levels = fresh(m_ + 1, at::kInt);
+    std::iota(levels.data_ptr<int32_t>(), levels.data_ptr<int32_t>() + m_ + 1, 0);
+    return levels;
+  }
+
+  at::Tensor sort_by_level(int32_t* row_at, int64_t block_rows) const {
+    constexpr int32_t kLongRow = 64;
+    const Buffer<int32_t> levels(m_), by_length(m_);
+    int32_t *const level = levels.get(), count = 0, first_of_block = 0;
+    for (int64_t i = 0, block_end = 0; i < m_; ++i) {
+      if (i == block_end) first_of_block = count, block_end += block_rows;
+      const int32_t row = row_at[i];
+      int32_t own = first_of_block;
+      for (int64_t p = pattern_.crow[row], last = pattern_.crow[row + 1]; p < last; ++p) {
+        if (comes_before(pattern_.col[p], row)) own = std::max(own, level[pattern_.col[p]] + 1);
+      }
+      level[row] = own;
+      count = std::max(count, own + 1);
+    }
+    const auto length_of = [&](int32_t row) { return std::min(lengths_.get()[row], kLongRow); };
+    sort_by(length_of, kLongRow + 1, row_at, by_length.get(), m_);
+    return sort_by([=](int32_t row) { return level[row]; }, count, by_length.get(), row_at, m_);
+  }
+
+  // In a sorted row, the unknown that was solved last is needed last.
+  void copy_row(int32_t row, int32_t* columns, int32_t* sources) const {
+    const int64_t first = pattern_.crow[row], last = pattern_.crow[row + 1] - 1;
+    const int32_t length = lengths_.get()[row];
+    for (int64_t p = upper_ ? last : first, step = upper_ ? -1 : 1, next = 0, left = length;
+         left > 0; p += step) {
+      const int32_t column = pattern_.col[p];
+      if (!comes_before(column, row) && (unit_ || column != row)) continue;
+      const int64_t place = column == row ? length - 1 : next++;
+      columns[place] = column;
+      sources[place] = pattern_.source(p);
+      --left;
+    }
+  }
+
+  const Oriented<int32_t> pattern_;
+  const int64_t m_;
+  const bool upper_, unit_;
+  const Buffer<int32_t> lengths_;
+};
+
+std::vector<at::Tensor> schedule(const at::Tensor& crow, const at::Tensor& col,
+                                 const std::optional<at::Tensor>& order, bool upper, bool unit,
+                                 int64_t block_rows) {
+  return Scheduler({crow, col, order}, upper, unit).run(block_rows);
+}
+
+void solve(const sparse::Solve& solve) {
+  map_huge_pages(solve.out.data_ptr(), solve.out.nbytes());
+  const SparseSolve raw{solve.rows.const_data_ptr<int32_t>(),
+                        solve.pattern.crow.const_data_ptr<int32_t>(),
+                        solve.pattern.col.const_data_ptr<int32_t>(),
+                        solve.order.const_data_ptr<int32_t>(),
+                        solve.unit,
+                        solve.out.scalar_type(),
+                        solve.values.const_data_ptr(),
+                        solve.x.const_data_ptr(),
+                        solve.out.data_ptr(),
+                        solve.pattern.rows,
+                        solve.values.size(-1),
+                        solve.groups,
+                        solve.width,
+                        solve.x_is_shared};
+  with_active_isa([&]<Isa isa>() { sparse_solve<isa>(raw); });
+}
+
+}  // namespace
+
+TORCH_LIBRARY_IMPL(sparse_ascend, CPU, library) {
+  static constexpr sparse::SolveBackend backend{solve, copy};
+  sparse::register_solve(library, &backend);
+  library.impl("_schedule_solve", schedule);
+}
+
+}  // namespace tsa::cpu
