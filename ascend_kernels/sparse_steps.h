@@ -75,6 +75,7 @@ struct Lanes {
   TSA_STEP(add, Add, const LocalTensor<T>&)
   TSA_STEP(sub, Sub, const LocalTensor<T>&)
   TSA_STEP(mul, Mul, const LocalTensor<T>&)
+  TSA_STEP(div, Div, const LocalTensor<T>&)
   TSA_STEP(min, Min, const LocalTensor<T>&)
   TSA_STEP(max, Max, const LocalTensor<T>&)
   TSA_STEP(add_product, MulAddDst, const LocalTensor<T>&)

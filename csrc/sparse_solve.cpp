@@ -1,6 +1,7 @@
 #include "csrc/sparse_solve.h"
 
 #include <ATen/OpMathType.h>
+#include <ATen/ops/arange.h>
 #include <ATen/ops/empty.h>
 
 #include "csrc/checks.h"
@@ -28,6 +29,11 @@ c10::SymDimVector check(const at::Tensor& values, const at::Tensor& b, const at:
 }
 
 }  // namespace
+
+at::Tensor places_of_rows(const Solve& solve) {
+  const at::Tensor places = at::arange(solve.rows.numel(), solve.rows.options());
+  return places.index_put({solve.rows}, places);
+}
 
 void register_solve(torch::Library& library, const SolveBackend* backend) {
   using In = const at::Tensor&;

@@ -23,6 +23,9 @@ struct Solve : Product {
   bool unit;
 };
 
+// The inverse of `rows`.
+C10_EXPORT at::Tensor places_of_rows(const Solve& solve);
+
 struct SolveBackend {
   void (*solve)(const Solve&);
   Copy copy = copy_with_torch;

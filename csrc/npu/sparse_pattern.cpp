@@ -17,12 +17,17 @@ at::Tensor narrowed(const at::Tensor& indices) {
 
 }  // namespace
 
-Pattern tiled(const Launcher& launch, const char* op, const sparse::Csr& csr,
-              const at::Tensor& bounds) {
+void check_size(const char* op, const sparse::Csr& csr) {
   const int64_t nnz = csr.col.numel();
   TORCH_CHECK_NOT_IMPLEMENTED(std::max({csr.rows, csr.columns, nnz}) <= kMaxSize, op,
                               ": the matrix is ", csr.rows, " by ", csr.columns, " with ", nnz,
                               " entries; on an NPU each must be at most ", kMaxSize);
+}
+
+Pattern tiled(const Launcher& launch, const char* op, const sparse::Csr& csr,
+              const at::Tensor& bounds) {
+  const int64_t nnz = csr.col.numel();
+  check_size(op, csr);
   const int32_t tiles =
       bounds.defined() ? bounds.size(0) - 1
                        : ascend::count_tiles(launch.device(), nnz + ascend::kRowWork * csr.rows,

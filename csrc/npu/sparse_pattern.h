@@ -16,6 +16,8 @@ struct Pattern {
   }
 };
 
+void check_size(const char* op, const sparse::Csr& csr);
+
 // Narrows the indices and cuts them into tiles, unless `bounds` has those. A malformed pattern
 // stays malformed.
 Pattern tiled(const Launcher& launch, const char* op, const sparse::Csr& csr,
