@@ -70,8 +70,8 @@ TORCH_LIBRARY_FRAGMENT(sparse_ascend, library) {
   // The level analysis of one triangle of a checked, square pattern with no repeated entries. Rows
   // change places only within blocks of `block_rows`. Gives the five arrays above.
   library.def(
-      "_schedule_solve(Tensor crow, Tensor col, Tensor? order, bool upper, bool unit, "
-      "int block_rows) -> Tensor[]");
+      "_schedule_solve(Tensor crow, Tensor col, Tensor? order, bool is_sorted, bool upper, "
+      "bool unit, int block_rows) -> Tensor[]");
 }
 
 TORCH_LIBRARY_IMPL(sparse_ascend, Meta, library) { register_solve(library, nullptr); }

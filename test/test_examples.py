@@ -44,6 +44,15 @@ def test_graph_network_turns_noise_edges_down(device, backend, tmp_path):
     assert inside > between + 0.05
 
 
+def test_conjugate_gradients_differentiate_implicitly(device, tmp_path):
+    output = run_example("conjugate_gradients.py", "--steps=1", f"--device={device}", cwd=tmp_path)
+
+    assert numbers_after("iterations:", output)[0] < numbers_after("preconditioned,", output)[0] / 2
+    assert numbers_after("dense solve:", output)[0] < 1e-3
+    first, last = numbers_after("conductivity error", output)
+    assert last < first
+
+
 def test_gaussian_fit_converges(device, backend, tmp_path):
     options = "--steps=80", f"--device={device}", f"--backend={backend}"
     divergences = numbers_after(

@@ -16,6 +16,7 @@ from ._sparse_plan import (
     check_int32,
     entry_rows,
     has_no_repeats,
+    in_row_major_order,
     outside_inference_mode,
     plan_coo,
     plan_sorted,
@@ -86,8 +87,14 @@ def analyse_sum(a: Plan, b: Plan | None = None) -> Sum:
             arguments.append(isinstance(side, SortedOrientation))
         crow, col, sources, places_a, places_b = ops._sum_pattern.default(*arguments)
         has_kernel = b is not None and device.type == "cpu" and not is_wide
+        # One pattern often holds the other, and then its analysis serves.
+        whole = [
+            plan
+            for plan in (() if b is None or torch.compiler.is_compiling() else (a, b))
+            if isinstance(plan[0], SortedOrientation) and plan[0].col.shape == col.shape
+        ]
         return Sum(
-            plan_sorted(crow, col, columns, device),
+            in_row_major_order(whole[0]) if whole else plan_sorted(crow, col, columns, device),
             (places_a.to(device), places_b.to(device)),
             sources if b is not None and has_kernel and all(map(has_no_repeats, (a, b))) else None,
         )

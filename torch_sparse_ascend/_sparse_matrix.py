@@ -21,6 +21,7 @@ from ._sparse_plan import (
     SortedOrientation,
     check_size,
     entry_rows,
+    in_row_major_order,
     outside_inference_mode,
     pack,
     plan_coo,
@@ -284,15 +285,11 @@ class SparseMatrix:
         return self._values
 
     def _coalesced(self, widen: bool = False) -> tuple[Plan, Tensor]:
-        values, rows, columns = self._current_values(), self._rows, self._columns.unpacked()
-        if not isinstance(rows, SortedOrientation):
-            total = analyse_sum(self._plan)
-            return total.plan, total.apply(widened(values) if widen else values)
-        if rows.order is not None:
-            with outside_inference_mode():
-                places = to_entry_order(torch.arange(self.nnz).to(rows.order), rows.order)
-                columns = type(columns)(*columns[:2], columns.in_csr_order(places))
-        return (SortedOrientation(*rows[:2]), columns), rows.in_csr_order(values)
+        values = self._current_values()
+        if isinstance(self._rows, SortedOrientation):
+            return in_row_major_order(self._plan), self._rows.in_csr_order(values)
+        total = analyse_sum(self._plan)
+        return total.plan, total.apply(widened(values) if widen else values)
 
     def _scaled(self, op: Callable[[Tensor, Any], Tensor], scalar: Scalar) -> SparseMatrix:
         scalar = from_numpy(scalar)

@@ -55,6 +55,19 @@ def has_no_repeats(plan: Plan) -> bool:
     return isinstance(plan[0], SortedOrientation) or isinstance(plan[1], SortedOrientation)
 
 
+def in_row_major_order(plan: Plan) -> Plan:
+    """The pattern, whose rows are sorted, with its entries numbered along them."""
+    rows, columns = plan[0].unpacked(), plan[1].unpacked()
+    if rows.order is None:
+        return rows, columns
+    with outside_inference_mode():
+        numbers = torch.arange(rows.col.shape[0], dtype=rows.col.dtype, device=rows.col.device)
+        places = torch.zeros_like(numbers).index_add(0, rows.order, numbers)
+        return SortedOrientation(*rows[:2]), type(columns)(
+            *columns[:2], columns.in_csr_order(places)
+        )
+
+
 def check_int32(op: str, *plans: Plan) -> None:
     for plan in plans:
         if plan[0].col.dtype != torch.int32:

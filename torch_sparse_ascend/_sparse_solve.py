@@ -14,7 +14,15 @@ from ._autograd import MaybeTensors, add_all, register_derivatives
 from ._batching import fold_shared_axes, map_over_first_axis
 from ._native import library, ops
 from ._sparse_arithmetic import Sum, analyse_sum
-from ._sparse_plan import Orientation, Plan, check_int32, has_no_repeats, outside_inference_mode
+from ._sparse_plan import (
+    Orientation,
+    Plan,
+    SortedOrientation,
+    check_int32,
+    has_no_repeats,
+    outside_inference_mode,
+    shape_of,
+)
 
 _solve = ops._scheduled_solve.default
 
@@ -53,7 +61,7 @@ class Solve(NamedTuple):
 @outside_inference_mode()
 def analyse_solve(plan: Plan, upper: bool, unit: bool, *, repeats: bool, both_ways: bool) -> Solve:
     """On the CPU, levels pay only if the solve `repeats`. A backward pass needs `both_ways`."""
-    rows, columns = (len(side.crow) - 1 for side in plan)
+    rows, columns = shape_of(plan)
     if rows != columns:
         raise ValueError(
             f"solve_triangular: the matrix has shape {[rows, columns]}; it must be square"
@@ -65,8 +73,11 @@ def analyse_solve(plan: Plan, upper: bool, unit: bool, *, repeats: bool, both_wa
     block_rows = rows + 1 if device.type != "cpu" else _CPU_BLOCK_ROWS if repeats else 1
 
     def schedule(side: Orientation, upper: bool) -> Schedule:
-        arrays = ops._schedule_solve.default(*side.to("cpu")[:3], upper, unit, block_rows)
-        return Schedule(*(array.to(device) for array in arrays))
+        is_sorted = isinstance(side, SortedOrientation)
+        arrays = ops._schedule_solve.default(
+            *side.to("cpu")[:3], is_sorted, upper, unit, block_rows
+        )
+        return Schedule(*(arrays if side.col.is_cpu else (array.to(device) for array in arrays)))
 
     own = schedule(plan[0], upper)
     return Solve(

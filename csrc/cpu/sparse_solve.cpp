@@ -24,8 +24,13 @@ at::Tensor sort_by(const Key& key, int64_t keys, const int32_t* from, int32_t* t
 
 class Scheduler {
  public:
-  Scheduler(const Oriented<int32_t>& pattern, bool upper, bool unit)
-      : pattern_(pattern), m_(pattern.rows), upper_(upper), unit_(unit), lengths_(m_) {}
+  Scheduler(const Oriented<int32_t>& pattern, bool is_sorted, bool upper, bool unit)
+      : pattern_(pattern),
+        m_(pattern.rows),
+        is_sorted_(is_sorted),
+        upper_(upper),
+        unit_(unit),
+        lengths_(m_) {}
 
   std::vector<at::Tensor> run(int64_t block_rows) const {
     const at::Tensor rows = fresh(m_, at::kInt), crow = fresh(m_ + 1, at::kInt);
@@ -53,15 +58,20 @@ class Scheduler {
     return upper_ ? column > row : column < row;
   }
 
+  // How many entries of the row lie in the strict triangle, and whether it has a diagonal.
+  std::pair<int32_t, bool> count_entries(int32_t row) const {
+    const int32_t *first = pattern_.col + pattern_.crow[row],
+                  *last = pattern_.col + pattern_.crow[row + 1];
+    int32_t lower = 0, diagonal = 0;
+    for (const int32_t* j = first; j < last; ++j) lower += *j < row, diagonal += *j == row;
+    return {upper_ ? last - first - lower - diagonal : lower, diagonal};
+  }
+
   void measure_rows() const {
     std::atomic<bool> lacks_diagonal = false;
     at::parallel_for(0, m_, grain(), [&](int64_t begin, int64_t end) {
       for (int32_t row = begin; row < end; ++row) {
-        int32_t earlier = 0, diagonal = 0;
-        for (int64_t p = pattern_.crow[row], last = pattern_.crow[row + 1]; p < last; ++p) {
-          earlier += comes_before(pattern_.col[p], row);
-          diagonal |= pattern_.col[p] == row;
-        }
+        const auto [earlier, diagonal] = count_entries(row);
         lengths_.get()[row] = unit_ ? earlier : diagonal ? earlier + 1 : -1;
         if (!unit_ && !diagonal) lacks_diagonal = true;
       }
@@ -101,6 +111,15 @@ class Scheduler {
   void copy_row(int32_t row, int32_t* columns, int32_t* sources) const {
     const int64_t first = pattern_.crow[row], last = pattern_.crow[row + 1] - 1;
     const int32_t length = lengths_.get()[row];
+    if (is_sorted_) {
+      const int64_t start = upper_ ? last : first, step = upper_ ? -1 : 1;
+      const auto pattern = pattern_;
+      for (int64_t i = 0; i < length; ++i) {
+        columns[i] = pattern.col[start + step * i];
+        sources[i] = pattern.source(start + step * i);
+      }
+      return;
+    }
     for (int64_t p = upper_ ? last : first, step = upper_ ? -1 : 1, next = 0, left = length;
          left > 0; p += step) {
       const int32_t column = pattern_.col[p];
@@ -114,14 +133,14 @@ class Scheduler {
 
   const Oriented<int32_t> pattern_;
   const int64_t m_;
-  const bool upper_, unit_;
+  const bool is_sorted_, upper_, unit_;
   const Buffer<int32_t> lengths_;
 };
 
 std::vector<at::Tensor> schedule(const at::Tensor& crow, const at::Tensor& col,
-                                 const std::optional<at::Tensor>& order, bool upper, bool unit,
-                                 int64_t block_rows) {
-  return Scheduler({crow, col, order}, upper, unit).run(block_rows);
+                                 const std::optional<at::Tensor>& order, bool is_sorted, bool upper,
+                                 bool unit, int64_t block_rows) {
+  return Scheduler({crow, col, order}, is_sorted, upper, unit).run(block_rows);
 }
 
 void solve(const sparse::Solve& solve) {

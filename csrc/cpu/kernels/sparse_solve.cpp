@@ -13,9 +13,17 @@ template <int Width, int Vectors, class T>
 __attribute__((noinline)) void solve_panel(const SparseSolve solve, const T* values, const T* b,
                                            T* x, int64_t last) {
   const auto offset = [=](int v) TSA_INLINE { return v + 1 < Vectors ? v * Width : last; };
+  constexpr int64_t kRowsAhead = 48, kEntriesAhead = 256;
+  const int64_t last_entry = solve.crow[solve.m] - 1;
+  const bool is_beyond_cache = last_entry > 1 << 20;
   const auto run = [&](auto pitch) TSA_INLINE {
     for (int64_t i = 0, p = 0; i < solve.m; ++i) {
       const int64_t row = solve.rows[i] * int64_t{pitch}, stop = solve.crow[i + 1] - !solve.unit;
+      if (is_beyond_cache) {
+        // The hardware cannot guess which row comes next.
+        __builtin_prefetch(values + solve.order[std::min(p + kEntriesAhead, last_entry)]);
+        __builtin_prefetch(b + solve.rows[std::min(i + kRowsAhead, solve.m - 1)] * int64_t{pitch});
+      }
       Pack<T, Width> rest[Vectors], other[Vectors] = {};
       const auto subtract = [&](Pack<T, Width>* sums, int64_t entry) TSA_INLINE {
         const T value = values[solve.order[entry]], *known = x + solve.col[entry] * int64_t{pitch};

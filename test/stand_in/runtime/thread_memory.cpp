@@ -273,14 +273,14 @@ void check_pointer_argument(int position, const volatile void* pointer) {
 }
 
 // What bisheng.py has the compiler call before each load and store.
-#define STAND_IN_HOOKS(name, writes)                                  \
-  void stand_in_##name##_range(uintptr_t address, size_t bytes) {     \
-    access<writes>(address, bytes, 1, __builtin_return_address(0));   \
-  }                                                                   \
-  STAND_IN_HOOK(name, writes, 1, 1)                                   \
-  STAND_IN_HOOK(name, writes, 2, 2)                                   \
-  STAND_IN_HOOK(name, writes, 4, 4) STAND_IN_HOOK(name, writes, 8, 8) \
-      STAND_IN_HOOK(name, writes, 16, 8)
+#define STAND_IN_HOOKS(name, writes)                                \
+  void stand_in_##name##_range(uintptr_t address, size_t bytes) {   \
+    access<writes>(address, bytes, 1, __builtin_return_address(0)); \
+  }                                                                 \
+  STAND_IN_HOOK(name, writes, 1, 1)                                 \
+  STAND_IN_HOOK(name, writes, 2, 2)                                 \
+  STAND_IN_HOOK(name, writes, 4, 4)                                 \
+  STAND_IN_HOOK(name, writes, 8, 8) STAND_IN_HOOK(name, writes, 16, 8)
 #define STAND_IN_HOOK(name, writes, bytes, alignment)                       \
   void stand_in_##name##bytes(uintptr_t address) {                          \
     access<writes>(address, bytes, alignment, __builtin_return_address(0)); \
