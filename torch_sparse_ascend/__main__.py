@@ -1,0 +1,3 @@
+from ._self_check.run import main
+
+main()
