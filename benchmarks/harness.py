@@ -13,6 +13,8 @@ from statistics import geometric_mean, median
 for _name in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
     os.environ.pop(_name, None)
 os.environ["MKL_THREADING_LAYER"] = "GNU"
+# Idle OpenBLAS threads would otherwise spin through the next library's turn.
+os.environ["OPENBLAS_THREAD_TIMEOUT"] = "22"
 
 import torch  # noqa: E402
 

@@ -72,6 +72,11 @@ TORCH_LIBRARY_FRAGMENT(sparse_ascend, library) {
   library.def(
       "_schedule_solve(Tensor crow, Tensor col, Tensor? order, bool is_sorted, bool upper, "
       "bool unit, int block_rows) -> Tensor[]");
+  // One solve with one vector, for which an analysis would cost more than it saves. It needs
+  // sorted rows and checked operands, and has no derivatives.
+  library.def(
+      "_substitute(Tensor values, Tensor b, Tensor crow, Tensor col, Tensor? order, bool upper, "
+      "bool unit) -> Tensor");
 }
 
 TORCH_LIBRARY_IMPL(sparse_ascend, Meta, library) { register_solve(library, nullptr); }

@@ -40,10 +40,10 @@ class Derivatives(Protocol):
     def jvp(self, saved: Any, tangents: MaybeTensors) -> Tensor: ...
 
 
-def may_be_recorded(*tensors: Tensor) -> bool:
-    """Whether a call might get a backward pass. Wrapped and dual tensors do not tell."""
-    return torch.is_grad_enabled() and (
-        any(tensor.requires_grad for tensor in tensors)
+def may_be_differentiated(*tensors: Tensor) -> bool:
+    """Wrapped and dual tensors do not tell, so any transform counts."""
+    return (
+        (torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors))
         or torch._C._are_functorch_transforms_active()
         or forward_ad._current_level >= 0
     )

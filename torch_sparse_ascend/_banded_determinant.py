@@ -27,11 +27,7 @@ def _half_bandwidth(factor: Tensor) -> int:
     return factor.shape[0] // 4
 
 
-def _is_singular(factor: Tensor) -> Tensor:
-    return (factor[_INVERSE_PIVOT, :-1].real == torch.inf).any(0)
-
-
-def determinant_sign(factor: Tensor) -> Tensor:
+def determinant_sign(factor: Tensor, log_magnitude: Tensor) -> Tensor:
     """Pivots are positive and rotations have determinant 1, except in the last steps.
 
     There, a rotation with one of the virtual zero rows just multiplies the pivot row by its cosine.
@@ -41,19 +37,21 @@ def determinant_sign(factor: Tensor) -> Tensor:
     for before_end in range(1, k + 1):
         for rotation in range(before_end - 1, k):
             sign = sign * factor[_COS + rotation, -1 - before_end]
-    return sign.sgn().masked_fill(_is_singular(factor), 0)
+    return sign.sgn().masked_fill(log_magnitude == -torch.inf, 0)
 
 
 def _compute_log_det(bands: Sequence[Tensor], factor: Tensor) -> Tensor:
     """log|det A|, and for complex matrices the angle of det A as its imaginary part."""
     k = _half_bandwidth(factor)
-    logs = factor[_SCALE, : -1 - k].real.log() + factor[_INVERSE_PIVOT, k:-1].real.log()
-    magnitude = (-logs.sum(0)).masked_fill(_is_singular(factor), -torch.inf)
-    return (
-        torch.complex(magnitude, determinant_sign(factor).angle())
-        if factor.is_complex()
-        else magnitude
+    scales, inverse_pivots = factor[_SCALE, : -1 - k].real, factor[_INVERSE_PIVOT, k:-1].real.log()
+    # The steps after a zero pivot are NaN.
+    is_singular = inverse_pivots.nansum(0) == torch.inf
+    magnitude = (
+        inverse_pivots.add_(scales.log()).sum(0).neg_().masked_fill_(is_singular, -torch.inf)
     )
+    if not factor.is_complex():
+        return magnitude
+    return torch.complex(magnitude, determinant_sign(factor, magnitude).angle())
 
 
 def _zero_outside_matrix(stacked: Tensor) -> Tensor:

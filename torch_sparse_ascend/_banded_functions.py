@@ -99,7 +99,7 @@ class BandedFactor:
     def slogdet(self) -> tuple[Tensor, Tensor]:
         """The sign of each determinant and the log of its magnitude, as `torch.linalg.slogdet`."""
         log_det = ops._banded_log_det(_three_or_more(self._bands), self._factor)
-        sign = determinant_sign(self._factor)
+        sign = determinant_sign(self._factor, log_det.real)
         if self._dtype.is_complex:
             return torch.exp(1j * log_det.imag) * (sign != 0), log_det.real
         return sign.to(self._dtype), log_det.to(self._dtype)

@@ -87,6 +87,8 @@ def _product(
 
 
 def _check_y(op: str, y: Tensor, product: Tensor, dtype: torch.dtype) -> None:
+    if y.shape == product.shape and y.dtype == dtype and y.device == product.device:
+        return
     sizes = product.shape[-1 if op == "spmv" else -2 :]
     pairs = zip(reversed(y.shape), reversed(product.shape), strict=False)
     if y.shape[-len(sizes) :] != sizes or any(a != b and a != 1 and b != 1 for a, b in pairs):
@@ -124,10 +126,17 @@ def _scaled_product(
         total = total * checked_scalar(op, "alpha", alpha, dtype)
     if y is not None:
         _check_y(op, y, total, out_dtype)
-        y = y.to(total.dtype)
+        y = y if y.dtype == total.dtype else y.to(total.dtype)
         if is_number(beta, 0):
             # Unlike dropping y, this keeps its shape and gives it a gradient of 0.
             total = total + y.masked_fill(y.new_ones((), dtype=torch.bool), 0)
         else:
-            total = total + y * checked_scalar(op, "beta", beta, dtype)
-    return total.to(out_dtype)
+            total = _add_scaled(total, y, checked_scalar(op, "beta", beta, dtype))
+    return total if total.dtype == out_dtype else total.to(out_dtype)
+
+
+def _add_scaled(total: Tensor, y: Tensor, beta: Scalar) -> Tensor:
+    # As `alpha`, a float that changes would recompile.
+    if isinstance(beta, Tensor) or torch.compiler.is_compiling():
+        return total + y * beta
+    return total.add(y, alpha=beta)

@@ -10,7 +10,6 @@ from torch import Tensor
 from torch.utils import _pytree
 
 from ._autocast import widened
-from ._autograd import may_be_recorded
 from ._native import ops
 from ._scalars import Scalar, checked_scalar, from_numpy
 from ._sparse_arithmetic import analyse_product, analyse_sum, check_operands, sum_at
@@ -29,7 +28,7 @@ from ._sparse_plan import (
     shape_of,
 )
 from ._sparse_rules import to_entry_order
-from ._sparse_solve import analyse_solve
+from ._sparse_solve import solve_once
 from ._sparse_sources import stored_values, take_apart
 
 _planned_spmm = ops._planned_spmm.default
@@ -171,10 +170,7 @@ class SparseMatrix:
 
         Each call analyses the pattern; a `SolvePlan` does that once.
         """
-        values = self._current_values()
-        both_ways = isinstance(b, Tensor) and may_be_recorded(values, b)
-        solve = analyse_solve(self._plan, upper, unitriangular, repeats=False, both_ways=both_ways)
-        return solve.apply(values, b)
+        return solve_once(self._plan, self._current_values(), b, upper, unitriangular)
 
     def __add__(self, other: SparseMatrix) -> SparseMatrix:
         if not isinstance(other, SparseMatrix):

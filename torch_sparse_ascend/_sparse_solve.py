@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from ._autocast import promote_halves, register_autocast, solve_dtype, widened
-from ._autograd import MaybeTensors, add_all, register_derivatives
+from ._autograd import MaybeTensors, add_all, may_be_differentiated, register_derivatives
 from ._batching import fold_shared_axes, map_over_first_axis
 from ._native import library, ops
 from ._sparse_arithmetic import Sum, analyse_sum
@@ -28,6 +28,7 @@ _solve = ops._scheduled_solve.default
 
 # Enough rows for a few lines of a grid to overlap, and few enough to stay in the CPU's cache.
 _CPU_BLOCK_ROWS = 2048
+_COMPUTE_TYPES = (torch.float32, torch.float64, torch.complex64, torch.complex128)
 
 
 class Schedule(NamedTuple):
@@ -83,6 +84,24 @@ def analyse_solve(plan: Plan, upper: bool, unit: bool, *, repeats: bool, both_wa
     return Solve(
         unit, (own, schedule(plan[1], not upper) if both_ways else (None,) * 5), coalescing
     )
+
+
+def solve_once(plan: Plan, values: Tensor, b: Tensor, upper: bool, unit: bool) -> Tensor:
+    is_plain = type(b) is Tensor and not may_be_differentiated(values, b)
+    if (
+        is_plain
+        and isinstance(plan[0], SortedOrientation)
+        and plan[0].col.dtype == torch.int32
+        and values.is_cpu
+        and b.is_cpu
+        and values.dim() == b.dim() == 1
+        and shape_of(plan) == (len(b), len(b))
+        and values.dtype == b.dtype
+        and b.dtype in _COMPUTE_TYPES
+    ):
+        x: Tensor = ops._substitute.default(values, b, *plan[0][:3], upper, unit)
+        return x
+    return analyse_solve(plan, upper, unit, repeats=False, both_ways=not is_plain).apply(values, b)
 
 
 class _SolveDerivatives:

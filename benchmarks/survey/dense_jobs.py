@@ -112,6 +112,8 @@ def matvec(setting: Setting) -> Job:
 
 
 def whittaker(setting: Setting) -> Job | None:
+    """The peers solve the normal equations, which need float64 once lam is large."""
+
     def in_scipy(y: Tensor, weights: Tensor) -> Callable[[], Any]:
         y, weights = y.T.double().numpy(), weights.T.double().numpy()
         second = np.diff(np.eye(y.shape[1]), 2, axis=0)
@@ -134,7 +136,7 @@ def whittaker(setting: Setting) -> Job | None:
         _label(y),
         [y, setting.numbers(*y.shape, shift=2)],
         lambda y, weights: tsa.whittaker(y, 3.0, weights, dim=0),
-        {"a torch loop": partial(stock.whittaker, lam=3.0)},
+        {"a torch loop": lambda y, weights: stock.whittaker(y.double(), weights.double(), 3.0)},
         {"SciPy": in_scipy},
     )
 

@@ -1,5 +1,7 @@
 #include "csrc/sparse_solve.h"
 
+#include <ATen/Dispatch.h>
+
 #include <numeric>
 
 #include "csrc/cpu/copy.h"
@@ -10,6 +12,13 @@
 
 namespace tsa::cpu {
 namespace {
+
+[[noreturn]] void refuse_row(int64_t row) {
+  C10_THROW_ERROR(ValueError,
+                  c10::str("solve_triangular: row ", row,
+                           " stores no diagonal entry, so the triangle is singular. For a diagonal "
+                           "of ones, pass unitriangular=True"));
+}
 
 // A stable counting sort. Returns where each key starts, and the end.
 template <class Key>
@@ -76,10 +85,8 @@ class Scheduler {
         if (!unit_ && !diagonal) lacks_diagonal = true;
       }
     });
-    TORCH_CHECK_VALUE(!lacks_diagonal, "solve_triangular: row ",
-                      std::find(lengths_.get(), lengths_.get() + m_, -1) - lengths_.get(),
-                      " stores no diagonal entry, so the triangle is singular. For a diagonal of "
-                      "ones, pass unitriangular=True");
+    if (lacks_diagonal)
+      refuse_row(std::find(lengths_.get(), lengths_.get() + m_, -1) - lengths_.get());
   }
 
   at::Tensor one_row_each() const {
@@ -143,6 +150,39 @@ std::vector<at::Tensor> schedule(const at::Tensor& crow, const at::Tensor& col,
   return Scheduler({crow, col, order}, is_sorted, upper, unit).run(block_rows);
 }
 
+// Walks each sorted row from its outer end to the diagonal.
+template <int Step, class T>
+void substitute_rows(const Oriented<int32_t> pattern, const T* values, const T* b, T* x,
+                     bool unit) {
+  for (int64_t i = 0; i < pattern.rows; ++i) {
+    const int32_t row = Step > 0 ? i : pattern.rows - 1 - i;
+    const int64_t first = pattern.crow[row], last = pattern.crow[row + 1] - 1;
+    int64_t p = Step > 0 ? first : last;
+    const int64_t stop = (Step > 0 ? last : first) + Step;
+    T rest = b[row];
+    for (; p != stop && Step * pattern.col[p] < Step * row; p += Step) {
+      rest -= values[pattern.source(p)] * x[pattern.col[p]];
+    }
+    if (!unit && (p == stop || pattern.col[p] != row)) refuse_row(row);
+    x[row] = unit ? rest : rest / values[pattern.source(p)];
+  }
+}
+
+at::Tensor substitute(const at::Tensor& values, const at::Tensor& b, const at::Tensor& crow,
+                      const at::Tensor& col, const std::optional<at::Tensor>& order, bool upper,
+                      bool unit) {
+  const at::Tensor dense_values = values.contiguous(), dense_b = b.contiguous();
+  const at::Tensor x = fresh(b.sizes(), b.scalar_type());
+  AT_DISPATCH_FLOATING_AND_COMPLEX_TYPES(b.scalar_type(), "substitute", [&] {
+    (upper ? substitute_rows<-1, scalar_t>
+           : substitute_rows<1, scalar_t>)({crow, col, order},
+                                           dense_values.const_data_ptr<scalar_t>(),
+                                           dense_b.const_data_ptr<scalar_t>(),
+                                           x.data_ptr<scalar_t>(), unit);
+  });
+  return x;
+}
+
 void solve(const sparse::Solve& solve) {
   map_huge_pages(solve.out.data_ptr(), solve.out.nbytes());
   const SparseSolve raw{solve.rows.const_data_ptr<int32_t>(),
@@ -168,6 +208,7 @@ TORCH_LIBRARY_IMPL(sparse_ascend, CPU, library) {
   static constexpr sparse::SolveBackend backend{solve, copy};
   sparse::register_solve(library, &backend);
   library.impl("_schedule_solve", schedule);
+  library.impl("_substitute", substitute);
 }
 
 }  // namespace tsa::cpu

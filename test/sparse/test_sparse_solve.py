@@ -85,6 +85,17 @@ def test_batches_broadcast_as_in_matmul(shape, batch, device):
     assert_close(A.solve_triangular(b, upper=False), reference(A, A.values, b, upper=False))
 
 
+@both_triangles
+@both_diagonals
+def test_sorted_rows(upper, unit, dtype, device):
+    A, b = solvable(40, device, dtype=dtype).coalesce(), uniform(80, dtype=dtype).to(device)[::2]
+    for matrix in (A, A.H):
+        expected = reference(matrix, matrix.values, b, upper, unit)
+        assert_close(matrix.solve_triangular(b, upper=upper, unitriangular=unit), expected)
+        plan = tsa.SolvePlan(matrix, upper=upper, unitriangular=unit)
+        assert_close(plan(matrix.values, b), expected)
+
+
 def test_empty_matrices(device):
     empty = tsa.SparseMatrix(torch.zeros(0, 0, device=device))
     assert empty.solve_triangular(torch.ones(0, 2, device=device), upper=True).shape == (0, 2)
@@ -219,6 +230,7 @@ def test_errors(device):
     for upper in (False, True):
         missing = message_of(ValueError, A.solve_triangular, b, upper=upper)
         assert "row 1 stores no diagonal entry" in missing
+        assert message_of(ValueError, tsa.SolvePlan, A, upper=upper) == missing
     oblong = tsa.SparseMatrix(torch.ones(3, 2, device=device))
     assert "[3, 2]; it must be square" in message_of(ValueError, tsa.SolvePlan, oblong, upper=True)
     assert "b has shape [2]; it must be [3] or" in message_of(ValueError, plan, A.values, b[:2])
