@@ -67,7 +67,7 @@ def test_gaussian_fit_converges(device, backend, tmp_path):
     [
         page
         for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-        if page.stem != "stand-in"
+        if page.stem not in ("stand-in", "distributed")
     ],
     ids=lambda page: page.name,
 )

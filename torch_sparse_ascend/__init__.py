@@ -3,8 +3,15 @@
 Importing the package also registers its ops under `torch.ops.sparse_ascend`.
 """
 
-from . import _banded_rules, _sparse_arithmetic_rules, _sparse_rules, _triangular_rules  # noqa: F401
+from . import (  # noqa: F401
+    _banded_rules,
+    _dtensor_setup,
+    _sparse_arithmetic_rules,
+    _sparse_rules,
+    _triangular_rules,
+)
 from ._banded_functions import BandedFactor, banded_matvec, factor_banded, solve_banded
+from ._row_sharded_matrix import RowShardedMatrix
 from ._sparse_functions import sddmm, spmm, spmv
 from ._sparse_matrix import SparseMatrix
 from ._sparse_repeats import ProductPlan, SolvePlan, SumPlan
@@ -14,6 +21,7 @@ from ._whittaker import whittaker
 __all__ = [
     "BandedFactor",
     "ProductPlan",
+    "RowShardedMatrix",
     "SolvePlan",
     "SparseMatrix",
     "SumPlan",

@@ -18,6 +18,8 @@ from torch.autograd.forward_ad import _set_fwd_grad_enabled, unpack_dual
 from torch.autograd.function import _SingleLevelFunction
 
 from ._native import library, ops
+from ._sharded_ops import call_on_shards
+from ._sharding import needs_split
 
 MaybeTensors = Sequence[Tensor | None]
 
@@ -108,6 +110,8 @@ def register_derivatives(op: OpOverload, formulas: type[Derivatives]) -> None:
     def record(keyset: torch.DispatchKeySet, *args: Any, **kwargs: Any) -> Any:
         # Autograd does not look inside a list.
         spread = (*args[0], *args[1:]) if isinstance(args[0], list) else args
+        if needs_split(*spread):
+            return call_on_shards(op, args, kwargs)
         if not torch._C._are_functorch_transforms_active():
             return node.apply((keyset, args, kwargs, None), *spread)
         outer_modes = torch.is_grad_enabled(), torch._C._is_fwd_grad_enabled()

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.utils import _pytree
 
-from . import _periodic
+from . import _periodic, _sharded_banded
 from ._autocast import HALF_TYPES, cast, product_dtype, solve_dtype
 from ._banded_determinant import determinant_sign
 from ._bands import (
@@ -20,6 +20,7 @@ from ._bands import (
     systems_first,
 )
 from ._native import ops
+from ._sharding import needs_split
 
 _solve, _matvec = ops._banded_solve.default, ops._banded_matvec.default
 
@@ -37,6 +38,11 @@ def solve_banded(
     `bands` lists 2k + 1 bands, lowest first: `bands[k + j][i]` is `A[i, i + j]`. A band is a
     number, a 1-D tensor, or a tensor laid out like `b`. With `periodic`, columns wrap around.
     """
+    bands = checked_list("solve_banded", bands)
+    if needs_split(b, *bands):
+        return _sharded_banded.apply_bands(
+            solve_banded, "b", bands, b, dim, periodic=periodic, transpose=transpose
+        )
     b = cast(b, solve_dtype(b))
     matrix, rhs = _operands("solve_banded", "b", bands, b, dim, periodic)
     folds = periodic and len(matrix) > 1
@@ -53,6 +59,11 @@ def banded_matvec(
     transpose: bool = False,
 ) -> Tensor:
     """`A x`, or `A^T x`, with the arguments of `solve_banded`."""
+    bands = checked_list("banded_matvec", bands)
+    if needs_split(x, *bands):
+        return _sharded_banded.apply_bands(
+            banded_matvec, "x", bands, x, dim, periodic=periodic, transpose=transpose
+        )
     x = cast(x, product_dtype(x))
     matrix, vector = _operands("banded_matvec", "x", bands, x, dim, periodic)
     axis, rank = dim % x.dim(), matrix[0].dim()
@@ -77,6 +88,8 @@ class BandedFactor:
 
     def solve(self, b: Tensor, *, transpose: bool = False) -> Tensor:
         """As `solve_banded` with the factored bands. Its backward pass reuses the factor too."""
+        if needs_split(self._factor, b):
+            return _sharded_banded.solve(self, b, transpose)
         first, own_rank = self._bands[0], self._bands[0].dim()
         axis = system_axis("solve", "b", b.dim(), self._dim)
         both_last = axis == b.dim() - 1 and self._dim % own_rank == own_rank - 1
@@ -98,6 +111,8 @@ class BandedFactor:
 
     def slogdet(self) -> tuple[Tensor, Tensor]:
         """The sign of each determinant and the log of its magnitude, as `torch.linalg.slogdet`."""
+        if needs_split(self._factor):
+            return _sharded_banded.slogdet(self)
         log_det = ops._banded_log_det(_three_or_more(self._bands), self._factor)
         sign = determinant_sign(self._factor, log_det.real)
         if self._dtype.is_complex:
@@ -108,9 +123,12 @@ class BandedFactor:
 def factor_banded(bands: Sequence[Band], *, dim: int = -1, periodic: bool = False) -> BandedFactor:
     """Factors a band matrix, given as for `solve_banded`, for many solves or its determinant."""
     op = "factor_banded"
+    bands = checked_list(op, bands)
+    if needs_split(*bands):
+        return _sharded_banded.factor(factor_banded, bands, dim, periodic)
     copies = [
         band.to(solve_dtype(band), copy=True) if isinstance(band, Tensor) else band
-        for band in checked_list(op, bands)
+        for band in bands
     ]
     like, m = infer_size(op, copies, dim, periodic)
     copies, wide = _keeping_numbers_exact(copies, like)
@@ -140,9 +158,9 @@ def _keeping_numbers_exact(bands: list[Band], like: Tensor) -> tuple[list[Band],
 
 
 def _operands(
-    op: str, name: str, bands: Sequence[Band], vector: Tensor, dim: int, periodic: bool
+    op: str, name: str, bands: list[Band], vector: Tensor, dim: int, periodic: bool
 ) -> tuple[list[Tensor], Tensor]:
-    given, vector = _keeping_numbers_exact(checked_list(op, bands), vector)
+    given, vector = _keeping_numbers_exact(bands, vector)
     m = vector.shape[system_axis(op, name, vector.dim(), dim)]
     matrix = normalise(op, given, vector, m, dim, periodic)
     if periodic or len(matrix) == 1:

@@ -8,6 +8,8 @@ from torch import Tensor
 
 from ._autocast import widened
 from ._native import ops
+from ._sharded_ops import map_entries
+from ._sharding import needs_split
 from ._sparse_plan import (
     INT32_LIMIT,
     Orientation,
@@ -31,6 +33,8 @@ _ALWAYS_LISTED, _LISTED_PER_ENTRY = 2**26, 16
 
 def sum_at(values: Tensor, places: Tensor, size: int) -> Tensor:
     """Adds up values, [*, n], by their places along the last axis, in a fixed order."""
+    if needs_split(values):
+        return map_entries(sum_at, values, places, size)
     wide = widened(values)
     if values.device.type == "cpu":
         return wide.new_zeros(*wide.shape[:-1], size).index_add(-1, places, wide).to(values.dtype)

@@ -6,6 +6,8 @@ from torch import Tensor
 from ._autocast import HALF_TYPES, product_dtype, solve_dtype
 from ._native import ops
 from ._scalars import Scalar, checked_scalar, from_numpy, is_number
+from ._sharded_ops import COLUMNS, ROWS, VECTORS
+from ._sharding import Split, needs_split, whole
 from ._sparse_matrix import SparseMatrix
 from ._sparse_rules import to_entry_order
 from ._sparse_sources import check_matrix
@@ -25,7 +27,9 @@ def spmv(
 
     `y` is ignored when `beta` is the number 0. Half inputs may ask for `out_dtype=torch.float32`.
     """
-    return _scaled_product("spmv", A, x, y, alpha, beta, transpose, out_dtype)
+    return _scaled_product(
+        "spmv", A, _values_of("spmv", A), x, y, alpha, beta, transpose, out_dtype
+    )
 
 
 def spmm(
@@ -39,7 +43,9 @@ def spmm(
     out_dtype: torch.dtype | None = None,
 ) -> Tensor:
     """As `spmv`, for matrices `x` of shape [*, k, n]."""
-    return _scaled_product("spmm", A, x, y, alpha, beta, transpose, out_dtype)
+    return _scaled_product(
+        "spmm", A, _values_of("spmm", A), x, y, alpha, beta, transpose, out_dtype
+    )
 
 
 def sddmm(A: SparseMatrix | Tensor, a: Tensor, b: Tensor) -> Tensor:
@@ -50,6 +56,9 @@ def sddmm(A: SparseMatrix | Tensor, a: Tensor, b: Tensor) -> Tensor:
             f"sddmm: b has shape {list(b.shape)}; it must be [*, p, {A.shape[1]}], with the "
             "pattern's columns"
         )
+    if needs_split(a, b):
+        split = Split("sddmm", {"a": (a, COLUMNS), "b": (b, ROWS)})
+        return split.join(sddmm(A, *split.shards), VECTORS)
     if isinstance(A, Tensor):
         sampled: Tensor = ops.sddmm(A.crow_indices(), A.col_indices(), a, b)
         return sampled
@@ -65,11 +74,21 @@ def _check_sparse(op: str, A: SparseMatrix | Tensor) -> None:
     check_matrix(op, A)
 
 
+def _values_of(op: str, A: SparseMatrix | Tensor) -> Tensor:
+    _check_sparse(op, A)
+    return A.values() if isinstance(A, Tensor) else A._current_values()
+
+
 def _product(
-    op: str, A: SparseMatrix | Tensor, x: Tensor, transpose: bool, out_dtype: torch.dtype | None
+    op: str,
+    A: SparseMatrix | Tensor,
+    values: Tensor,
+    x: Tensor,
+    transpose: bool,
+    out_dtype: torch.dtype | None,
 ) -> Tensor:
     if isinstance(A, Tensor):
-        arrays = A.crow_indices(), A.col_indices(), A.values(), A.shape
+        arrays = A.crow_indices(), A.col_indices(), values, A.shape
         out: Tensor = getattr(ops, op)(*arrays, x, transpose=transpose, out_dtype=out_dtype)
         return out
 
@@ -81,7 +100,7 @@ def _product(
     plan = (*A._columns, *A._rows) if transpose else (*A._rows, *A._columns)
     has_vectors = op == "spmv" and x.dim() > 1
     product: Tensor = ops._planned_spmm.default(
-        A._current_values(), x.unsqueeze(-1) if has_vectors else x, *plan, out_dtype
+        values, x.unsqueeze(-1) if has_vectors else x, *plan, out_dtype
     )
     return product.squeeze(-1) if has_vectors else product
 
@@ -105,6 +124,7 @@ def _check_y(op: str, y: Tensor, product: Tensor, dtype: torch.dtype) -> None:
 def _scaled_product(
     op: str,
     A: SparseMatrix | Tensor,
+    values: Tensor,
     x: Tensor,
     y: Tensor | None,
     alpha: Scalar,
@@ -112,15 +132,21 @@ def _scaled_product(
     transpose: bool,
     out_dtype: torch.dtype | None,
 ) -> Tensor:
-    _check_sparse(op, A)
+    if needs_split(values, x, y, alpha, beta):
+        axes = VECTORS if op == "spmv" else COLUMNS
+        operands = {"x": (x, axes), "y": (y, axes), "values": (values, VECTORS)}
+        split = Split(op, operands | {"alpha": (alpha, whole), "beta": (beta, whole)})
+        x, y, values, alpha, beta = split.shards
+        shard = _scaled_product(op, A, values, x, y, alpha, beta, transpose, out_dtype)
+        return split.join(shard, axes)
     alpha, beta = from_numpy(alpha), from_numpy(beta)
     if y is None and is_number(alpha, 1):
-        return _product(op, A, x, transpose, out_dtype)
+        return _product(op, A, values, x, transpose, out_dtype)
 
     dtype = product_dtype(x)
     # Half types round once, at the end.
     rounds_later = dtype in HALF_TYPES and out_dtype in (None, dtype)
-    total = _product(op, A, x, transpose, torch.float32 if rounds_later else out_dtype)
+    total = _product(op, A, values, x, transpose, torch.float32 if rounds_later else out_dtype)
     out_dtype = out_dtype or dtype
     if not is_number(alpha, 1):
         total = total * checked_scalar(op, "alpha", alpha, dtype)

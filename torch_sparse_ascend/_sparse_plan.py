@@ -8,6 +8,8 @@ import torch
 from torch import Tensor
 
 from ._native import ops
+from ._sharded_ops import map_entries
+from ._sharding import gathered, needs_split
 
 INT32_LIMIT = 2**31 - 1
 
@@ -33,6 +35,8 @@ class Orientation(NamedTuple):
         return self if self.packed is None else type(self)(*self[:3])
 
     def in_csr_order(self, values: Tensor) -> Tensor:
+        if self.order is not None and needs_split(values):
+            return map_entries(self.in_csr_order, values)
         return values if self.order is None else values.index_select(-1, self.order)
 
 
@@ -100,7 +104,8 @@ def _on_host(name: str, indices: Tensor, base: int) -> Tensor:
     if not isinstance(indices, Tensor) or indices.dtype not in (torch.int32, torch.int64):
         given = indices.dtype if isinstance(indices, Tensor) else type(indices).__name__
         raise TypeError(f"SparseMatrix: {name} is {given}; it must be an int32 or int64 tensor")
-    return indices.cpu() - base if base else indices.cpu()
+    indices = gathered(indices).cpu()
+    return indices - base if base else indices
 
 
 def _check_one_device(**indices: Tensor) -> torch.device:
@@ -183,7 +188,7 @@ def plan_coo(row: Tensor, col: Tensor, size: tuple[int, int], base: int = 0) -> 
 @outside_inference_mode()
 def pack(plan: Plan, values: Tensor) -> Plan:
     def packed(own: Orientation, other: Orientation) -> Orientation:
-        in_order = own.in_csr_order(values.detach())
+        in_order = own.in_csr_order(gathered(values.detach()))
         return own._replace(packed=ops._pack(own.crow, own.col, in_order, len(other.crow) - 1))
 
     return packed(*plan), packed(*reversed(plan))

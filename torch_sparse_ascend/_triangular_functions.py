@@ -11,6 +11,8 @@ from torch._ops import OpOverload
 from ._autocast import HALF_TYPES, product_dtype, solve_dtype
 from ._native import ops
 from ._scalars import Scalar, checked_scalar, from_numpy, is_number
+from ._sharded_ops import MATRICES, right_hand_side
+from ._sharding import Split, needs_split, whole
 
 _trmm, _solve = ops.trmm.default, ops.triangular_solve.default
 
@@ -63,7 +65,13 @@ def _scaled(op: OpOverload, a: Tensor, b: Tensor, alpha: Scalar, **options: Any)
     alpha = from_numpy(alpha)
     if is_number(alpha, 1):
         return run(a, b)
-    alpha = checked_scalar("trmm" if op is _trmm else "triangular_solve", "alpha", alpha, b.dtype)
+    name = "trmm" if op is _trmm else "triangular_solve"
+    if needs_split(a, b, alpha):
+        axes = right_hand_side(b, options["left"])
+        split = Split(name, {"b": (b, axes), "a": (a, MATRICES), "alpha": (alpha, whole)})
+        b, a, alpha = split.shards
+        return split.join(_scaled(op, a, b, alpha, **options), axes)
+    alpha = checked_scalar(name, "alpha", alpha, b.dtype)
     dtype_of = product_dtype if op is _trmm else solve_dtype
     dtype = dtype_of(b)
     if dtype not in HALF_TYPES or dtype != dtype_of(a):

@@ -10,10 +10,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from . import _sharded_banded
 from ._autocast import solve_dtype, widened
 from ._bands import as_scalar, check_rank, interleave, system_axis, systems_first
 from ._native import library, ops
 from ._scalars import from_numpy
+from ._sharding import needs_split
 
 
 @torch.library.custom_op("sparse_ascend::_zero_unless_negative", mutates_args=())
@@ -113,6 +115,8 @@ def whittaker(
     NaN in `y` is a missing value. `lam` is a number, or a tensor that broadcasts against `y` with
     size 1 along `dim`. `weights` is laid out like `y`, or is 1-D and runs along `dim`.
     """
+    if needs_split(y, lam, weights):
+        return _sharded_banded.smooth(whittaker, y, lam, weights, dim)
     axis = system_axis("whittaker", "y", y.dim(), dim)
     if not y.is_floating_point():
         raise NotImplementedError(

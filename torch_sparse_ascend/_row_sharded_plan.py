@@ -1,0 +1,122 @@
+"""What the ranks of a RowShardedMatrix settle once: that they agree, and who needs what."""
+
+from __future__ import annotations
+
+import contextlib
+import zlib
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+if TYPE_CHECKING:
+    from torch.distributed.device_mesh import DeviceMesh
+
+
+class Halo(NamedTuple):
+    """The entries of x that cross ranks in `A @ x`. `A.T @ x` sends sums back the same way.
+
+    A block's columns are those received from lower ranks, its own, and those from higher ranks.
+    """
+
+    sent: Tensor  # places in this rank's shard of x, by receiving rank
+    sent_counts: tuple[int, ...]
+    received_counts: tuple[int, ...]
+    columns: tuple[int, int, int]
+
+
+def shard_range(size: int, rank: int, ranks: int) -> range:
+    """As `Shard` cuts an axis: equal chunks, of which the last ones may be short or empty."""
+    chunk = -(-size // ranks)
+    return range(min(rank * chunk, size), min((rank + 1) * chunk, size))
+
+
+def find_needed(col: Tensor, columns: int, rank: int, ranks: int) -> tuple[Tensor, Tensor]:
+    """The other ranks' entries of x that a block reads, sorted, and how many each rank holds."""
+    own = shard_range(columns, rank, ranks)
+    needed = col[(col < own.start) | (col >= own.stop)].unique()
+    owners = needed // max(len(shard_range(columns, 0, ranks)), 1)
+    return needed, owners.bincount(minlength=ranks)
+
+
+def renumber(col: Tensor, needed: Tensor, own: range) -> Tensor:
+    """Global columns as the block's, which keep their order."""
+    return torch.searchsorted(needed, col.contiguous()) + (col - own.start).clamp(0, len(own))
+
+
+def exchange(
+    tensor: Tensor, received: Sequence[int], sent: Sequence[int], mesh: DeviceMesh, dim: int
+) -> Tensor:
+    """An all-to-all of rows, with gradients."""
+    from torch.distributed import _functional_collectives as collectives
+
+    if tensor.is_complex():
+        pairs = torch.view_as_real(tensor.resolve_conj())
+        return torch.view_as_complex(exchange(pairs, received, sent, mesh, dim))
+    # Under dynamic shapes, dim arrives as a symbol.
+    group = mesh.get_group(int(dim)).group_name
+    pending = torch.ops._c10d_functional.all_to_all_single(
+        tensor.contiguous(), list(received), list(sent), group
+    )
+    arrived: Tensor = collectives.wait_tensor(pending)
+    return arrived
+
+
+def plan_halo(needed: Tensor, counts: Tensor, own: range, mesh: DeviceMesh, dim: int) -> Halo:
+    """Each rank tells the owners what it needs, and learns nothing about the rest."""
+    ones, received = [1] * mesh.size(dim), counts.tolist()
+    sent = exchange(counts.to(mesh.device_type), ones, ones, mesh, dim).tolist()
+    requested = exchange(needed.to(mesh.device_type), sent, received, mesh, dim)
+    below = int((needed < own.start).sum())
+    columns = below, len(own), len(needed) - below
+    return Halo(requested - own.start, tuple(sent), tuple(received), columns)
+
+
+@contextlib.contextmanager
+def agreement(mesh: DeviceMesh) -> Iterator[tuple[dict[str, Any], dict[str, Any]]]:
+    """Raises on every rank if the body raises on any, or if they note different facts.
+
+    The body fills two dicts: facts of the whole matrix, and of this block, which only its replicas
+    across "mesh_dim" share. When all is well, only checksums travel.
+    """
+    from torch.distributed import _functional_collectives as collectives
+
+    of_matrix: dict[str, Any] = {}
+    of_block: dict[str, Any] = {}
+    cause: Exception | None = None
+    failure: Exception | None = None
+    try:
+        yield of_matrix, of_block
+    except Exception as error:
+        kinds = (kind for kind in (TypeError, NotImplementedError) if isinstance(error, kind))
+        text = str(error).removeprefix("SparseMatrix: ")
+        cause, failure = error, next(kinds, ValueError)(f"on rank {mesh.get_rank()}, {text}")
+
+    # A failure spreads by one mesh dimension at a time. The second round is for late ones.
+    for along in [*range(mesh.ndim), *range(mesh.ndim - 1)]:
+        facts = of_matrix if along == of_matrix.get("mesh_dim") else of_matrix | of_block
+        checksum = zlib.crc32(repr(facts).encode()) >> 1
+        summary = torch.tensor([failure is not None, checksum, -checksum], dtype=torch.int32)
+        largest = collectives.all_reduce(summary.to(mesh.device_type), "max", (mesh, along))
+        has_failed, highest, negated_lowest = largest.tolist()
+        if has_failed or highest != -negated_lowest:
+            reports: list[Any] = [None] * mesh.size(along)
+            report = mesh.get_rank(), failure, facts
+            torch.distributed.all_gather_object(reports, report, mesh.get_group(along))
+            failure = _first_problem(reports)
+    if failure is not None:
+        raise type(failure)(f"RowShardedMatrix: {failure}") from cause
+
+
+def _first_problem(reports: list[tuple[int, Exception | None, dict[str, Any]]]) -> Exception:
+    """Ranks that disagree on the size may also have failed for it, so that comes first."""
+    first_rank, _, first_facts = reports[0]
+    for rank, _, facts in reports:
+        for name, value in facts.items():
+            if first_facts.get(name, value) != value:
+                return ValueError(
+                    f"{name} is {first_facts[name]} on rank {first_rank} but {value} on rank "
+                    f"{rank}; they must agree"
+                )
+    return next(failure for _, failure, _ in reports if failure is not None)
