@@ -148,6 +148,8 @@ def _version_counter(tensor: Tensor) -> Tensor:
     """Shares the tensor's version, but keeps none of its memory alive."""
     with torch._C._DisableTorchDispatch():
         counter = tensor.detach()
+    # Detached like that, a wrapper such as DTensor has no memory.
+    if type(tensor) is Tensor:
         counter.data = torch.empty(0, dtype=tensor.dtype, device=tensor.device)
     return counter
 

@@ -12,6 +12,7 @@ from torch.utils import _pytree
 from ._autocast import widened
 from ._native import ops
 from ._scalars import Scalar, checked_scalar, from_numpy
+from ._sharding import gathered
 from ._sparse_arithmetic import analyse_product, analyse_sum, check_operands, sum_at
 from ._sparse_layouts import BY_COLUMNS, check_layout, to_layout
 from ._sparse_plan import (
@@ -163,7 +164,7 @@ class SparseMatrix:
         if self._values.dim() > 1:
             raise ValueError("SparseMatrix.to_torch: the values are batched; they must be [nnz]")
         unique = (self.T if layout in BY_COLUMNS else self).coalesce()
-        return to_layout(unique._rows, unique._values, self.shape, layout, blocksize)
+        return to_layout(unique._rows, gathered(unique._values), self.shape, layout, blocksize)
 
     def solve_triangular(self, b: Tensor, *, upper: bool, unitriangular: bool = False) -> Tensor:
         """Solves with the named triangle alone. `b` is one vector or [*, m, n].

@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ._sharding import gathered
 from ._sparse_layouts import BLOCK_LAYOUTS
 from ._sparse_plan import Plan, check_size, entry_rows, outside_inference_mode, plan_coo, plan_csr
 
@@ -123,7 +124,7 @@ def _from_scipy(source: Any) -> tuple[Plan, Tensor]:
 
 def take_apart(source: Any) -> tuple[Plan, Tensor]:
     if isinstance(source, Tensor):
-        return _from_torch(source)
+        return _from_torch(gathered(source))
     if hasattr(source, "tocoo"):
         return _from_scipy(source)
     raise TypeError(

@@ -207,7 +207,10 @@ def test_the_rest_of_a_matrix_with_dtensor_values(mesh):
         row, col = (spread(index, mesh, R) if is_spread else index for index in A.indices())
         return tsa.SparseMatrix.from_coo(row, col, values, A.shape).packed() @ x
 
-    compare(mesh, packed_product, (A.values, R), (torch.randn(5, 4), S1))
+    x = torch.randn(5, 4), S1
+    compare(mesh, packed_product, (A.values, R), x)
+    compare(mesh, lambda dense, x: tsa.SparseMatrix(dense) @ x, (A.to_dense(), S0), x)
+    compare(mesh, lambda v, x: tsa.spmm(A.with_values(v).to_torch(), x), (A.values, R), x)
 
 
 @pytest.mark.only("cpu")
