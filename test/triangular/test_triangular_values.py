@@ -46,7 +46,9 @@ def test_every_variant(name, variant, device, dtype):
 
 
 @both_ops
-@pytest.mark.parametrize("m, n", [(64, 64), (65, 1), (555, 1), (129, 300), (300, 7), (555, 130), (270, 900)])
+@pytest.mark.parametrize(
+    "m, n", [(64, 64), (65, 1), (555, 1), (129, 300), (300, 7), (555, 130), (270, 900)]
+)
 @pytest.mark.parametrize("variant", [VARIANTS[i] for i in (4, 14, 3, 8, 6)], ids=str)
 def test_larger_sizes(name, m, n, variant, device):
     for precision in [torch.float32] + [torch.complex128] * (device == "cpu" and n < 200):
