@@ -1,4 +1,4 @@
-"""Builds the CPU library always, and the Ascend libraries when torch_npu is installed.
+"""Builds the CPU library always, and those for Ascend and CUDA where torch can use them.
 
 The options are environment variables: see docs/install.md.
 """
@@ -38,6 +38,8 @@ except ImportError:
 ROOT = Path(__file__).resolve().parent
 PACKAGE = "torch_sparse_ascend"
 TORCH = Path(torch.__file__).parent
+CUDA_MAJOR = (torch.version.cuda or "").partition(".")[0]
+SIMT_KERNELS = "csrc/simt/kernels/*.cu"
 
 # In link order: an inline function that several objects share is taken from the first, so the
 # first must run on every CPU.
@@ -106,6 +108,23 @@ def find_ascend_toolchain() -> AscendToolchain | None:
     return AscendToolchain(Path(torch_npu.origin).parent, cann, bisheng, CHIPS[chip].arch)
 
 
+def find_nvcc() -> str | None:
+    if torch.version.cuda is None or os.environ.get("TSA_CPU_ONLY") == "1":
+        return None
+    home = os.environ.get("CUDA_HOME")
+    folders = [home and f"{home}/bin", os.environ.get("PATH"), "/usr/local/cuda/bin"]
+    nvcc = shutil.which("nvcc", path=os.pathsep.join(filter(None, folders)))
+    if nvcc is None:
+        return None
+    version = subprocess.check_output([nvcc, "--version"], text=True)
+    if f"release {CUDA_MAJOR}." not in version:
+        sys.exit(
+            f"torch has CUDA {torch.version.cuda}, but {nvcc} is not of CUDA {CUDA_MAJOR}. Set "
+            "CUDA_HOME to a toolkit that is or, to build for the CPU alone, TSA_CPU_ONLY=1."
+        )
+    return nvcc
+
+
 def quote(*words: object) -> str:
     return ninja.escape(shlex.join(map(str, words)))
 
@@ -161,11 +180,17 @@ def plan_npu(plan: ninja.Writer, toolchain: AscendToolchain) -> list[str]:
         f"{quote('-I', ROOT)} $in -o $out",
         description="bisheng $out",
     )
-    headers = sources("ascend_kernels/*.h", "csrc/portable/*.h")
+    has_simt = toolchain.arch == CHIPS["950"].arch
+    headers = sources("ascend_kernels/*.h", "csrc/portable/*.h", "csrc/simt/kernels/*.h")
+    patterns = [
+        "ascend_kernels/*.asc",
+        f"ascend_kernels/{folder}/*.asc",
+        *[SIMT_KERNELS] * has_simt,
+    ]
     kernels = plan.build(
         f"{folder}/lib_ascend_kernels.so",
         "bisheng",
-        [str(path) for path in sources("ascend_kernels/*.asc")],
+        [str(path) for path in sources(*patterns)],
         implicit=[toolchain.bisheng, *map(str, headers)],
     )
     includes = quote("-isystem", toolchain.torch_npu / "include")
@@ -176,7 +201,9 @@ def plan_npu(plan: ninja.Writer, toolchain: AscendToolchain) -> list[str]:
     )
     socs = "|".join(chip.soc_pattern for chip in CHIPS.values() if chip.arch == toolchain.arch)
     defines = quote(f"-DTSA_NPU_ARCH={toolchain.arch}", f'-DTSA_NPU_SOCS="{socs}"')
-    objects = compile_all(plan, "csrc/npu/*.cpp", folder, f"{includes} {defines}")
+    objects = compile_all(plan, "csrc/simt/*.cpp", folder) if has_simt else []
+    for pattern in ("csrc/npu/*.cpp", f"csrc/npu/{folder}/*.cpp"):
+        objects += compile_all(plan, pattern, folder, f"{includes} {defines}")
     return kernels + plan.build(
         f"{folder}/_npu.so",
         "link",
@@ -186,11 +213,54 @@ def plan_npu(plan: ninja.Writer, toolchain: AscendToolchain) -> list[str]:
     )
 
 
+def cuda_targets() -> list[str]:
+    """Those of TORCH_CUDA_ARCH_LIST or of the visible GPUs, or else code that any GPU compiles."""
+    from torch.utils.cpp_extension import _get_cuda_arch_flags
+
+    if os.environ.get("TORCH_CUDA_ARCH_LIST") or torch.cuda.device_count() > 0:
+        return _get_cuda_arch_flags()
+    return ["-arch=compute_75"]
+
+
+def plan_cuda(plan: ninja.Writer, nvcc: str) -> list[str]:
+    flags = quote("-std=c++17", "-O3", "-Xcompiler=-fPIC", *cuda_targets(), "-I", ROOT)
+    plan.rule(
+        "nvcc",
+        f"{quote(nvcc)} {flags} -MMD -MF $out.d -c $in -o $out",
+        description="nvcc $out",
+        depfile="$out.d",
+        deps="gcc",
+    )
+    objects = []
+    for source in sources(SIMT_KERNELS):
+        objects += plan.build(f"cuda/kernels/{source.stem}.o", "nvcc", str(source))
+
+    # nvcc knows its toolkit's folders. cuBLAS may instead be only in the wheels beside torch.
+    dry_run = [nvcc, "--dryrun", "-c", sources(SIMT_KERNELS)[0]]
+    steps = subprocess.check_output(dry_run, stderr=subprocess.STDOUT, text=True)
+    toolkit = " ".join(re.findall(r"^#\$ (?:INCLUDES|LIBRARIES)=(.*)", steps, re.MULTILINE))
+    wheels = sorted(TORCH.parent.glob("nvidia/*/"))
+    folders = quote(
+        *shlex.split(toolkit),
+        *(f"-idirafter{wheel}/include" for wheel in wheels),
+        *(f"-L{wheel}/lib" for wheel in wheels),
+    )
+    objects += compile_all(plan, "csrc/simt/*.cpp", "cuda")
+    objects += compile_all(plan, "csrc/cuda/*.cpp", "cuda", folders)
+    libraries = f"-ltorch_cuda -lc10_cuda -l:libcudart.so.{CUDA_MAJOR} -l:libcublas.so.{CUDA_MAJOR}"
+    return plan.build(
+        "cuda/_cuda.so",
+        "link",
+        [*objects, "_core.so"],
+        variables={"flags": f"{folders} {libraries}"},
+    )
+
+
 class BuildWithNinja(build_ext):
     """torch's own BuildExtension cannot give one source file several sets of flags."""
 
     def run(self) -> None:
-        toolchain = find_ascend_toolchain()
+        toolchain, nvcc = find_ascend_toolchain(), find_nvcc()
         # One folder per torch, whose headers ninja does not track.
         folder = ROOT / "build" / f"torch-{torch.__version__}"
         folder.mkdir(parents=True, exist_ok=True)
@@ -198,6 +268,7 @@ class BuildWithNinja(build_ext):
             plan = ninja.Writer(file)
             write_host_rules(plan)
             libraries = plan_core(plan) + (plan_npu(plan, toolchain) if toolchain else [])
+            libraries += plan_cuda(plan, nvcc) if nvcc else []
         jobs = os.environ.get("MAX_JOBS", str(len(os.sched_getaffinity(0))))
         command = [Path(ninja.BIN_DIR, "ninja"), "-j", jobs, *([] if self.verbose else ["--quiet"])]
         if subprocess.run(command, cwd=folder).returncode != 0:
@@ -210,7 +281,11 @@ class BuildWithNinja(build_ext):
             stale.unlink()
         for library in libraries:
             shutil.copy2(folder / library, package)
-        build = {"torch": torch.__version__, "npu_arch": toolchain and toolchain.arch}
+        build = {
+            "torch": torch.__version__,
+            "npu_arch": toolchain and toolchain.arch,
+            "cuda": bool(nvcc),
+        }
         (package / "_build.json").write_text(json.dumps(build))
 
 

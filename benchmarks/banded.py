@@ -1,4 +1,4 @@
-"""Times gpsv_interleaved_batch on the CPU beside its peers. Exits with 1 if a target is missed."""
+"""Times gpsv_interleaved_batch beside its peers. Exits with 1 if a target is missed."""
 
 import harness
 
@@ -21,6 +21,7 @@ SHAPES = [
     (1024, 8192),
     (128, 65536),
 ]
+GPU_SHAPES = [(64, 4096), (100, 20011), (256, 16384), (1024, 4096), (128, 65536), (1024, 65536)]
 LIBRARIES = {"LAPACK": peers.lapack, "pentapy": peers.pentapy_solver, "JAX": peers.jax_scan}
 NUMBA_TILES = (64, 256, 1024)
 
@@ -83,10 +84,42 @@ def report(shapes: list[tuple[int, int]], dtype: torch.dtype) -> dict[str, list[
     return harness.print_table(f"{dtype}, m x batch", rows)
 
 
+def measure_on_gpu(m: int, batch: int, dtype: torch.dtype) -> dict[str, float | str]:
+    import cusparse
+
+    system = [tensor.cuda() for tensor in make_system(m, batch, dtype)]
+    peer = cusparse.Gpsv(system)
+    torch.testing.assert_close(peer(), gpsv(*system), rtol=0, atol=20 * torch.finfo(dtype).eps)
+    times = harness.time_on_gpu({"ours": lambda: gpsv(*system), "peer": peer}, peer.restore)
+    return {
+        "ours": harness.duration(times["ours"]),
+        "operands, GB/s": f"{7 * system[0].nbytes / times['ours'] / 1e9:.0f}",
+        "over cuSPARSE": times["peer"] / times["ours"],
+    }
+
+
+def report_on_gpu(seed: int | None) -> None:
+    shapes = GPU_SHAPES
+    if seed is not None:
+        exponents = np.random.default_rng(seed).uniform((6, 12), (10, 16), (len(shapes), 2))
+        shapes = (2**exponents).astype(int).tolist()
+    single, _ = (
+        harness.print_table(
+            f"{dtype}, m x batch", {f"{m} x {n}": measure_on_gpu(m, n, dtype) for m, n in shapes}
+        )
+        for dtype in (torch.float32, torch.float64)
+    )
+    targets = harness.Targets()
+    targets.speedups("over cuSPARSE", single["over cuSPARSE"], mean=2, worst=2)
+    targets.finish()
+
+
 def main() -> None:
-    seed = harness.parser(__doc__).parse_args().seed
-    shapes = SHAPES if seed is None else draw_shapes(seed)
-    print(harness.describe_machine())
+    args = harness.parser(__doc__, takes_cuda=True).parse_args()
+    print(harness.describe_machine(args.device))
+    if args.device == "cuda":
+        return report_on_gpu(args.seed)
+    shapes = SHAPES if args.seed is None else draw_shapes(args.seed)
     ratios = report(shapes, torch.float32)
     report(shapes, torch.float64)
 

@@ -23,9 +23,11 @@ import torch_sparse_ascend  # noqa: E402, F401
 Call = Callable[[], object]
 
 
-def parser(description: str | None) -> argparse.ArgumentParser:
+def parser(description: str | None, takes_cuda: bool = False) -> argparse.ArgumentParser:
     result = argparse.ArgumentParser(description=description)
     result.add_argument("--seed", type=int, help="draw fresh shapes instead of the standard ones")
+    if takes_cuda:
+        result.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     return result
 
 
@@ -49,7 +51,30 @@ def time_in_turns(
     return best
 
 
-def describe_machine() -> str:
+def time_on_gpu(
+    calls: Mapping[str, Call], prepare: Call = lambda: None, turns: int = 25
+) -> dict[str, float]:
+    """Median seconds of the GPU's own time per call. `prepare` runs before each, untimed."""
+    start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+    samples: dict[str, list[float]] = {name: [] for name in calls}
+    for _ in range(turns):
+        for name, call in calls.items():
+            prepare()
+            call()  # so that every side finds the caches as it left them
+            prepare()
+            # Keeps the GPU busy for a few milliseconds, while the host queues the whole call.
+            torch.cuda._sleep(5_000_000)
+            start.record()
+            call()
+            end.record()
+            end.synchronize()
+            samples[name].append(start.elapsed_time(end) / 1e3)
+    return {name: median(times) for name, times in samples.items()}
+
+
+def describe_machine(device: str = "cpu") -> str:
+    if device == "cuda":
+        return f"{torch.cuda.get_device_name()}, torch {torch.__version__}"
     lines = Path("/proc/cpuinfo").read_text().splitlines()
     names = [line.split(": ")[1] for line in lines if line.startswith("model name")]
     return (

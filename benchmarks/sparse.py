@@ -1,4 +1,4 @@
-"""Times the sparse products on the CPU beside their peers. Exits with 1 if a target is missed."""
+"""Times the sparse products beside their peers. Exits with 1 if a target is missed."""
 
 import warnings
 from collections import defaultdict
@@ -43,7 +43,7 @@ def race(calls: Mapping[str, harness.Call]) -> dict[str, float]:
     first, *others = (torch.as_tensor(call()) for call in calls.values())
     for other in others:
         torch.testing.assert_close(other, first, rtol=0, atol=1e-4 * first.abs().max().item())
-    return harness.time_in_turns(calls, turns=3)
+    return harness.time_on_gpu(calls) if first.is_cuda else harness.time_in_turns(calls, turns=3)
 
 
 def vector_products(matrix: csr_array) -> Row:
@@ -89,10 +89,10 @@ def matrix_products(matrix: csr_array) -> Row:
     return row
 
 
-def training(matrix: csr_array) -> Row:
-    A = tsa.SparseMatrix(matrix)
+def training(matrix: csr_array, device: str = "cpu") -> Row:
+    A = tsa.SparseMatrix(matrix).to(device)
     (row, col), rows = A.indices(), A.shape[0]
-    values, x, g = A.values.clone(), torch.rand(A.shape[1]), torch.rand(rows)
+    values, x, g = A.values.clone(), torch.rand(A.shape[1]).to(device), torch.rand(rows).to(device)
     leaves = values.requires_grad_(), x.requires_grad_()
 
     def step(product: Callable[[], Tensor]) -> harness.Call:
@@ -127,14 +127,48 @@ def other_types(matrix: csr_array) -> Row:
     }
 
 
+def products_on_gpu(matrix: csr_array) -> Row:
+    import cusparse
+
+    A, x = tsa.SparseMatrix(matrix).to("cuda"), torch.rand(matrix.shape[1], device="cuda")
+    arrays = [array.cuda() for array in arrays_of(matrix)]
+    times = race(
+        {
+            "peer": cusparse.Spmv(matrix, x),
+            "op": partial(ops.spmv, *arrays, matrix.shape, x),
+            "packed": partial(matmul, A.packed(), x),
+        }
+    )
+    least_bytes = sum(array.nbytes for array in arrays) + 4 * sum(matrix.shape)
+    return {
+        "op": harness.duration(times["op"]),
+        "operands, GB/s": f"{least_bytes / times['op'] / 1e9:.0f}",
+        "op / cuSPARSE": times["peer"] / times["op"],
+        "packed / cuSPARSE": times["peer"] / times["packed"],
+    } | training(matrix, "cuda")
+
+
+def report_on_gpu(cases: list[tuple[str, csr_array]]) -> None:
+    rows = {f"{name}, {matrix.nnz:,}": products_on_gpu(matrix) for name, matrix in cases}
+    ratios, targets = harness.print_table("matrix, entries", rows), harness.Targets()
+    for what, column, target in [
+        ("the op over cuSPARSE", "op / cuSPARSE", 1),
+        ("training over index_add", "training", 4),
+    ]:
+        targets.at_least(f"{what}, geometric mean", harness.geometric_mean(ratios[column]), target)
+    targets.finish()
+
+
 def main() -> None:
-    parser = harness.parser(__doc__)
+    parser = harness.parser(__doc__, takes_cuda=True)
     parser.add_argument("--matrices", type=Path, help="a folder of Matrix Market files to add")
     args = parser.parse_args()
     warnings.filterwarnings("ignore", "Sparse CSR tensor support is in beta")
-    print(harness.describe_machine())
+    print(harness.describe_machine(args.device))
 
     cases = list(matrices(args.matrices, args.seed))
+    if args.device == "cuda":
+        return report_on_gpu(cases)
     ratios = defaultdict(list)
     for measures in ([vector_products], [matrix_products, training], [other_types]):
         rows = {

@@ -1,4 +1,4 @@
-"""Times the triangular ops on the CPU beside their peers. Exits with 1 if a target is missed."""
+"""Times the triangular ops beside their peers. Exits with 1 if a target is missed."""
 
 from functools import partial
 
@@ -98,10 +98,26 @@ def other_variants(shape: Shape) -> dict[str, float | str]:
     return {name: time / times["plain"] for name, time in times.items() if name != "plain"}
 
 
+def against_torch_on_gpu(shape: Shape) -> dict[str, float | str]:
+    (a, b), row = (tensor.cuda() for tensor in operands(*shape)), {}
+    for name, op in OPS.items():
+        ours, peer = partial(op, a, b, upper=False), partial(peers.in_torch, name == "solve", a, b)
+        torch.testing.assert_close(ours(), peer(), rtol=0, atol=1e-4)
+        times = harness.time_on_gpu({"ours": ours, "torch": peer})
+        row[name] = harness.duration(times["ours"])
+        row[f"{name} over torch"] = times["torch"] / times["ours"]
+    return row
+
+
 def main() -> None:
-    seed = harness.parser(__doc__).parse_args().seed
-    small_shapes, large_shapes = (SMALL, LARGE) if seed is None else draw_shapes(seed)
-    print(harness.describe_machine())
+    args = harness.parser(__doc__, takes_cuda=True).parse_args()
+    small_shapes, large_shapes = (SMALL, LARGE) if args.seed is None else draw_shapes(args.seed)
+    print(harness.describe_machine(args.device))
+    if args.device == "cuda":
+        shapes = small_shapes + large_shapes
+        rows = {" x ".join(map(str, shape)): against_torch_on_gpu(shape) for shape in shapes}
+        harness.print_table("batch x m x columns", rows)
+        return
     small, large, _ = (
         harness.print_table(
             "batch x m x columns", {" x ".join(map(str, s)): measure(s) for s in shapes}

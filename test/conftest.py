@@ -1,4 +1,4 @@
-"""One suite for every device: `cpu` in a plain run, `npu` under test/with_npu."""
+"""One suite for every device: `cpu`, `npu` under test/with_npu, or the one in TSA_TEST_DEVICE."""
 
 import os
 
@@ -11,10 +11,10 @@ import torch
 
 import torch_sparse_ascend  # noqa: F401
 
-ON_STAND_IN = "STAND_IN_CHIP" in os.environ
-DEVICE = "npu" if ON_STAND_IN else "cpu"
+CHIP = os.environ.get("STAND_IN_CHIP")
+DEVICE = "npu" if CHIP else os.environ.get("TSA_TEST_DEVICE", "cpu")
 
-collect_ignore = [] if ON_STAND_IN else ["model"]
+collect_ignore = [] if CHIP else ["model"]
 
 hypothesis.settings.register_profile(
     "seeded",
@@ -28,12 +28,14 @@ hypothesis.settings.load_profile("seeded")
 
 
 def pytest_configure(config):
-    config.addinivalue_line("markers", "only(device): belongs to the run on that device")
+    config.addinivalue_line(
+        "markers", "only(*targets): belongs to the runs on those devices or chips"
+    )
 
 
 def pytest_collection_modifyitems(config, items):
     def belongs(item):
-        return all(mark.args[0] == DEVICE for mark in item.iter_markers("only"))
+        return all({DEVICE, CHIP} & set(mark.args) for mark in item.iter_markers("only"))
 
     config.hook.pytest_deselected(items=[item for item in items if not belongs(item)])
     items[:] = filter(belongs, items)

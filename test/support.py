@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -55,6 +56,16 @@ def kernel_calls():
 
     with Spy():
         yield calls
+
+
+def simt_kernels(launches):
+    return [re.match(r"simt_kernel<(?:\w+::)*(\w+)", launch.kernel)[1] for launch in launches]
+
+
+def lines_per_request(launches):
+    """How many 128-byte lines a warp's load or store touches, on average."""
+    totals = [launch.total for launch in launches]
+    return sum(t.transactions for t in totals) / sum(t.warp_requests for t in totals)
 
 
 def assert_close(actual, expected, ulps=30):

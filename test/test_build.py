@@ -2,9 +2,12 @@
 
 import json
 import os
+import re
+import shutil
+import subprocess
 
 import pytest
-from support import run_python
+from support import ROOT, run_python
 
 
 def build(tmp_path, **environment):
@@ -35,6 +38,24 @@ def test_cpu_only_build_needs_no_toolkit(tmp_path):
     package = tmp_path / "torch_sparse_ascend"
     assert [library.name for library in package.glob("*.so")] == ["_core.so"]
     assert json.loads((package / "_build.json").read_text())["npu_arch"] is None
+
+
+@pytest.mark.only("cpu")
+@pytest.mark.skipif(not shutil.which("nvcc"), reason="needs nvcc")
+@pytest.mark.parametrize(
+    "source", sorted(ROOT.glob("csrc/simt/kernels/*.cu")), ids=lambda p: p.stem
+)
+def test_nvcc_keeps_the_float32_kernels_in_registers(source, tmp_path):
+    """For an H100. Widths that are known only at run time are meant to use the stack."""
+    flags = "-std=c++17", "-O3", "-arch=sm_90", "--Werror=all-warnings", "--resource-usage"
+    command = ["nvcc", *flags, "-I", ROOT, "-c", source, "-o", tmp_path / "kernels.o"]
+    run = subprocess.run(command, capture_output=True, text=True)
+    assert run.returncode == 0, run.stderr
+
+    report = subprocess.check_output("c++filt", input=run.stderr, text=True)
+    stacks = re.findall(r"properties for (.*simt_kernel.*)\n\s*(\d+) bytes stack frame", report)
+    hot = {name: size for name, size in stacks if not re.search("WidthUpTo|double|Complex", name)}
+    assert set(hot.values()) == {"0"}, hot
 
 
 @pytest.mark.only("cpu")

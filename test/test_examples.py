@@ -15,7 +15,8 @@ def numbers_after(label, text):
 
 
 def test_co2_demo_learns_its_penalty(device, tmp_path):
-    output = run_example("co2_smoother.py", "--steps=4", cwd=tmp_path)
+    options = ["--device=cuda"] if device == "cuda" else []  # it finds the others by itself
+    output = run_example("co2_smoother.py", "--steps=4", *options, cwd=tmp_path)
 
     assert f"on {device}." in output
     errors = numbers_after("held-out RMSE", output)

@@ -51,7 +51,7 @@ def register_autocast(op: OpOverload, rule: Callable[..., Any]) -> None:
             first = args[0][0] if isinstance(args[0], list) else args[0]
             return rule(op, torch.get_autocast_dtype(first.device.type), *args, **kwargs)
 
-    for name in ("AutocastCPU", "AutocastPrivateUse1"):
+    for name in ("AutocastCPU", "AutocastCUDA", "AutocastPrivateUse1"):
         library.impl(op, partial(call, getattr(DispatchKey, name)), name)
 
 

@@ -21,7 +21,9 @@ def _load() -> None:
             "if it is installed elsewhere, start Python outside the source folder."
         )
     build = json.loads(record.read_text())
-    if _release(build["torch"]) != _release(torch.__version__):
+    if _release(build["torch"]) != _release(torch.__version__) or (
+        build.get("cuda") and build["torch"] != torch.__version__
+    ):
         raise RuntimeError(
             f"torch_sparse_ascend was built for torch {build['torch']} but this is torch "
             f"{torch.__version__}; reinstall it from source, with pip's --no-cache-dir."
@@ -30,6 +32,8 @@ def _load() -> None:
     if build["npu_arch"]:
         importlib.import_module("torch_npu")
         torch.ops.load_library(_PACKAGE / "_npu.so")
+    if build.get("cuda"):
+        torch.ops.load_library(_PACKAGE / "_cuda.so")
 
 
 _load()

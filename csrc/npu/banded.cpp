@@ -1,5 +1,5 @@
 // Each kernel's source opens with the budget of tiles that is counted here.
-#include "csrc/banded.h"
+#include "csrc/npu/banded.h"
 
 #include <ATen/ExpandUtils.h>
 
@@ -173,10 +173,10 @@ void expand(const banded::Partitions& parts) {
 
 }  // namespace
 
-TORCH_LIBRARY_IMPL(sparse_ascend, PrivateUse1, library) {
+const banded::Backend& vector_backend() {
   static constexpr banded::Backend backend{solve,     factor,         invert, multiply,
                                            gradients, partition_rows, reduce, expand};
-  banded::register_ops(library, &backend);
+  return backend;
 }
 
 }  // namespace tsa::npu

@@ -1,13 +1,11 @@
 #include "csrc/npu/sparse_pattern.h"
 
-#include <ATen/ops/arange.h>
 #include <ATen/ops/empty.h>
-#include <ATen/ops/searchsorted.h>
 
 namespace tsa::npu {
 namespace {
 
-// Leaves room below 2^31 for the kernels' index arithmetic, and for the keys of `transposed`.
+// Leaves room below 2^31 for the kernels' index arithmetic.
 constexpr int64_t kMaxSize = 2'000'000'000;
 
 at::Tensor narrowed(const at::Tensor& indices) {
@@ -56,20 +54,6 @@ at::Tensor entry_rows(const Launcher& launch, const Pattern& pattern) {
     ascend::tsa_entry_rows(pointers, rows, shape, device, stream);
   });
   return rows;
-}
-
-std::pair<sparse::Csr, at::Tensor> transposed(const Launcher& launch, const Pattern& pattern) {
-  // An NPU sorts floats far faster than integers. Normal floats are ordered as their bits are, so
-  // these keys are exact for any column.
-  constexpr int64_t kLeastNormal = 1 << 23;
-  const int64_t columns = pattern.shape.columns;
-  const at::Tensor rows = entry_rows(launch, pattern);
-  const auto [keys, order] =
-      pattern.col.add(kLeastNormal).view(at::kFloat).sort(/*stable=*/true, /*dim=*/0, false);
-  const at::Tensor column_keys =
-      at::arange(kLeastNormal, kLeastNormal + columns + 1, rows.options());
-  const at::Tensor crow = at::searchsorted(keys, column_keys.view(at::kFloat), /*out_int32=*/true);
-  return {{crow, rows.index_select(0, order), columns, pattern.shape.rows}, order};
 }
 
 }  // namespace tsa::npu

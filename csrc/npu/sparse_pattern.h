@@ -26,9 +26,6 @@ Pattern tiled(const Launcher& launch, const char* op, const sparse::Csr& csr,
 // The row of each entry. The device stops here if the pattern is malformed.
 at::Tensor entry_rows(const Launcher& launch, const Pattern& pattern);
 
-// The pattern of the transpose, and where each of its entries came from.
-std::pair<sparse::Csr, at::Tensor> transposed(const Launcher& launch, const Pattern& pattern);
-
 // Views of what `pack` returns. `col` holds window offsets in the tiles that have runs.
 struct Packed {
   Packed(const at::Tensor& packed, int64_t nnz);

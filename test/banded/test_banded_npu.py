@@ -1,4 +1,4 @@
-"""What the host model counts while the Ascend kernels run. Counts are not timings."""
+"""What the host model counts while the vector kernels run. Counts are not timings."""
 
 import os
 
@@ -10,7 +10,8 @@ from support import assert_close, message_of, on, ops, uniform, wide
 
 pytestmark = pytest.mark.only("npu")
 
-CORES_AND_L2 = {"a2": (48, 192 << 20), "950": (64, 128 << 20)}
+CORES, L2_BYTES = 48, 192 << 20
+on_the_a2 = pytest.mark.only("a2")
 both_ways = pytest.mark.parametrize("transpose", [False, True], ids=["plain", "transposed"])
 
 
@@ -20,10 +21,10 @@ def mean_instruction(launches):
 
 
 def uses_all_cores(launch):
-    cores, _ = CORES_AND_L2[os.environ["STAND_IN_CHIP"]]
-    return sum(core.vector_elements > 0 for core in launch.cores) == cores
+    return sum(core.vector_elements > 0 for core in launch.cores) == CORES
 
 
+@on_the_a2
 def test_training_runs_our_kernels_through_the_task_queue():
     system = [tensor.requires_grad_() for tensor in on("npu", *dominant(8, 5))]
     with stand_in.record() as launches:
@@ -39,8 +40,8 @@ def test_training_runs_our_kernels_through_the_task_queue():
 
 
 @both_ways
+@on_the_a2
 def test_traffic_and_instruction_length(transpose):
-    cores, l2_bytes = CORES_AND_L2[os.environ["STAND_IN_CHIP"]]
     system = dominant(128, 65536)
     inputs = on("npu", *system)
 
@@ -51,11 +52,11 @@ def test_traffic_and_instruction_length(transpose):
     rows_read = [launch.bytes_read(tensor) / x[0].nbytes for tensor in inputs]
     assert rows_read == [126, 127, 128, 127, 126, 128]
     assert (launch.bytes_written(x), launch.bytes_read(x)) == (x.nbytes, 0)
-    assert launch.footprint_outside(*inputs, x) < l2_bytes / 2
+    assert launch.footprint_outside(*inputs, x) < L2_BYTES / 2
     assert launch.total.scalar_gm_reads == 0
     assert mean_instruction(launches) >= 256
     work = [core.vector_elements for core in launch.cores]
-    assert len(work) == cores
+    assert len(work) == CORES
     assert max(work) < 1.05 * min(work)
     assert backward_error([t[:, ::97] for t in system], x.cpu()[:, ::97], transpose) < 1e-5
 
@@ -73,6 +74,7 @@ def test_a_stored_factor_is_read_once_and_the_bands_not_at_all(transpose):
     assert backward_error(system, x, transpose) < 1e-5
 
 
+@on_the_a2
 def test_shared_operands_are_read_in_place_once_for_each_tile(dtype):
     bands, x = random_bands(2, 16, 1, dtype=dtype), uniform(16, 4096, dtype=dtype)
     b = multiply(bands, x).to(dtype)
@@ -88,6 +90,7 @@ def test_shared_operands_are_read_in_place_once_for_each_tile(dtype):
     assert_close(product, b.cpu())
 
 
+@on_the_a2
 def test_a_shared_band_among_others_is_read_in_place():
     system = dominant(16, 300)
     system[2] = system[2][:, :1].clone()
@@ -117,6 +120,7 @@ def test_wide_bands_fit_on_chip(k, transpose):
 
 
 @pytest.mark.parametrize("k, systems", [(1, 4), (2, 1)])
+@on_the_a2
 def test_long_systems_fill_the_chip(k, systems):
     bands, x = random_bands(k, 1_000_003, systems), uniform(1_000_003, systems)
     *bands, b = on("npu", *bands, multiply(bands, x).float())
@@ -135,6 +139,7 @@ def test_long_systems_fill_the_chip(k, systems):
     assert_close(solution, x)
 
 
+@on_the_a2
 def test_products_of_a_long_system_fill_the_chip():
     *bands, x = on("npu", *dominant(300_001, 3))
     with stand_in.record() as launches:
@@ -149,6 +154,7 @@ def test_products_of_a_long_system_fill_the_chip():
 
 @pytest.mark.parametrize("summed", [[], [1], [2], [1, 2]], ids=str)
 @pytest.mark.parametrize("shape", [(700, 1, 3), (45, 7, 11), (5, 3, 300), (3, 2, 4500)], ids=str)
+@on_the_a2
 def test_gradients_need_no_temporary(shape, summed):
     u, v, m = uniform(*shape), uniform(*shape), shape[0]
     offsets = [*range(-18, 19), m - 1, 1 - m]
@@ -170,7 +176,7 @@ def test_the_core_count_does_not_change_the_result(cores):
     inputs = on("npu", *system)
     with stand_in.configure(vector_cores=cores), stand_in.record() as launches:
         x = gpsv(*inputs)
-    assert len(launches[0].cores) == cores
+    assert cores // 2 < len(launches[0].cores) <= cores
     assert torch.equal(x, gpsv(*inputs))
     assert backward_error(system, x) < 1e-5
 

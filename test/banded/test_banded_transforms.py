@@ -89,12 +89,12 @@ def test_second_derivatives(kind, periodic, outer, inner, device):
     assert_close(outer(inner(loss(ours(kind, periodic))))(packed.to(device)), expected, ulps=300)
 
 
-@pytest.mark.only("cpu")
+@pytest.mark.only("cpu", "cuda")
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("precision", [torch.float64, torch.complex128])
-def test_gradcheck(kind, precision):
+def test_gradcheck(kind, precision, device):
     bands = random_bands(2, 4, 2, dtype=precision)
-    inputs = leaves([bands[0][:, :1], *bands[1:], uniform(4, 2, dtype=precision)])
+    inputs = leaves(on(device, bands[0][:, :1], *bands[1:], uniform(4, 2, dtype=precision)))
     assert torch.autograd.gradcheck(ours(kind), inputs, check_forward_ad=True)
     assert torch.autograd.gradgradcheck(ours(kind), inputs, check_fwd_over_rev=True, fast_mode=True)
 

@@ -85,11 +85,11 @@ def test_float32(family, transpose, rhs, device):
     assert worst_error(family, transpose, rhs, device) < 1e-5
 
 
-@pytest.mark.only("cpu")
+@pytest.mark.only("cpu", "cuda")
 @every_case
-def test_other_precisions(family, transpose, rhs):
-    assert worst_error(family, transpose, rhs, "cpu", torch.complex64) < 1e-5
-    assert worst_error(family, transpose, rhs, "cpu", torch.float64) < 2e-14
+def test_other_precisions(family, transpose, rhs, device):
+    assert worst_error(family, transpose, rhs, device, torch.complex64) < 1e-5
+    assert worst_error(family, transpose, rhs, device, torch.float64) < 2e-14
 
 
 @pytest.mark.only("npu")

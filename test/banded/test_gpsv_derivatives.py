@@ -69,13 +69,13 @@ def test_gradient_outside_the_matrix_is_zero_even_when_singular(device):
     assert not torch.cat([ds[:2], dl[:1], du[-1:], dw[-2:]]).any()
 
 
-@pytest.mark.only("cpu")
+@pytest.mark.only("cpu", "cuda")
 @both_ways
 @pytest.mark.parametrize("precision", [torch.float64, torch.complex128])
 @pytest.mark.parametrize("m", [1, 2, 4])
-def test_gradcheck(m, precision, transpose):
+def test_gradcheck(m, precision, transpose, device):
     system = dominant(m, 2, dtype=precision)
-    system = leaves([system[0][:, :1], *system[1:]])
+    system = leaves(on(device, system[0][:, :1], *system[1:]))
 
     def solve(*args):
         return gpsv(*args, transpose=transpose)

@@ -25,6 +25,7 @@ CALLS = {
 }
 
 
+@pytest.mark.only("cpu", "npu")  # an assertion leaves a CUDA context unusable
 @pytest.mark.parametrize("call", CALLS)
 @pytest.mark.parametrize("fault", MALFORMED)
 def test_malformed_pattern(fault, call, device):

@@ -1,4 +1,4 @@
-"""Each path of the Ascend kernels, and what the host model counts. Counts are not timings."""
+"""Each path of the vector kernels, and what the host model counts. Counts are not timings."""
 
 import numpy as np
 import pytest
@@ -10,7 +10,7 @@ from support import ROOT, ops
 
 import torch_sparse_ascend as tsa
 
-pytestmark = pytest.mark.only("npu")
+pytestmark = pytest.mark.only("a2")
 
 
 def with_row_lengths(lengths, columns):

@@ -126,7 +126,7 @@ SHAPES = {
 @pytest.mark.parametrize("shape", SHAPES)
 def test_shapes_of_pattern_and_the_reach_of_nan(shape, transpose, call, device):
     pattern = SHAPES[shape]()
-    for precision in [torch.float32] + [torch.float64] * (device == "cpu"):
+    for precision in [torch.float32] + [torch.float64] * (device != "npu"):
         values = pattern.values(dtype=precision)
         matrix = sparse.csr_array((wide(values), pattern.col, pattern.crow), shape=pattern.size)
         matrix = matrix.T if transpose else matrix

@@ -68,13 +68,13 @@ def test_second_derivatives(name, variant, outer, inner, device):
             assert_close(actual[i][j], expected[i][j])
 
 
-@pytest.mark.only("cpu")
+@pytest.mark.only("cpu", "cuda")
 @both_ops
 @pytest.mark.parametrize("precision", [torch.float64, torch.complex128])
 @pytest.mark.parametrize("variant", [VARIANTS[i] for i in (4, 11)], ids=str)
-def test_gradcheck_with_a_tensor_alpha(name, precision, variant):
+def test_gradcheck_with_a_tensor_alpha(name, precision, variant, device):
     a, b = triangle(3, dtype=precision, **variant), operand(2, 3, 2, dtype=precision, **variant)
-    inputs = leaves([a.nan_to_num(), b, uniform(dtype=precision)])
+    inputs = leaves(on(device, a.nan_to_num(), b, uniform(dtype=precision)))
 
     def function(a, b, alpha):
         return getattr(tsa, name)(a, b, alpha=alpha, **variant)

@@ -51,7 +51,7 @@ def test_every_variant(name, variant, device, dtype):
 )
 @pytest.mark.parametrize("variant", [VARIANTS[i] for i in (4, 14, 3, 8, 6)], ids=str)
 def test_larger_sizes(name, m, n, variant, device):
-    for precision in [torch.float32] + [torch.complex128] * (device == "cpu" and n < 200):
+    for precision in [torch.float32] + [torch.complex128] * (device != "npu" and n < 200):
         a, b = triangle(m, dtype=precision, **variant), operand(m, n, dtype=precision, **variant)
         out = getattr(ops, name)(*on(device, a, b), alpha=2, **variant)
         assert_close(out, reference(name, a, b, alpha=2, **variant))
@@ -138,15 +138,17 @@ def test_half_types_round_once(name, half, device):
         assert torch.equal(function(a, b, upper=True, alpha=0.3), expected)
 
 
-@pytest.mark.only("cpu")
+@pytest.mark.only("cpu", "cuda")
 @both_ops
-def test_conj_and_neg_views(name):
+def test_conj_and_neg_views(name, device):
     a, b = triangle(9, dtype=torch.complex128, upper=True), operand(9, 4, dtype=torch.complex128)
+    moved_a, moved_b = on(device, a, b)
     assert_close(
-        getattr(ops, name)(a.conj(), b.conj(), upper=True), reference(name, a, b, upper=True).conj()
+        getattr(ops, name)(moved_a.conj(), moved_b.conj(), upper=True),
+        reference(name, a, b, upper=True).conj(),
     )
     assert_close(
-        getattr(ops, name)(a.real, b.conj().imag, upper=True),
+        getattr(ops, name)(moved_a.real, moved_b.conj().imag, upper=True),
         reference(name, a.real, -b.imag, upper=True),
     )
 

@@ -173,7 +173,7 @@ template <bool kWrites>
     cell.write = stamps.thread;
   } else {
     if (region.is_ub && cell.write < stamps.core) {
-      fail("uninitialised", "reads UB at offset %zu, which no thread has written",
+      fail("uninitialised", "reads UB at offset %zu, which nothing has written",
            address - region.begin);
     }
     if (region.is_ub || !is_other_core(cell.read)) {
@@ -192,10 +192,23 @@ template <bool kWrites>
   add_to_request(site, address, bytes);
 }
 
+// The kernel's own code fills an array for its threads.
+[[gnu::noinline]] void write_before_threads(uintptr_t address, size_t bytes) {
+  Region& array = *find_region(address, bytes, /*writes=*/true);
+  const int granule_log2 = __builtin_ctzl(address | bytes | 4);
+  if (granule_log2 < array.granule_log2) refine(array, granule_log2);
+  std::fill_n(array.cells + ((address - array.begin) >> array.granule_log2),
+              bytes >> array.granule_log2, Cell{stamps.core, 0});
+}
+
 template <bool kWrites>
 [[gnu::always_inline]] inline void access(uintptr_t address, size_t bytes, size_t alignment,
                                           void* caller) {
-  if (is_on_a_fiber_stack(address) || running_thread == kNoThread) return;
+  if (is_on_a_fiber_stack(address)) return;
+  if (running_thread == kNoThread) {
+    if (kWrites && is_in_ub(address)) write_before_threads(address, bytes);
+    return;
+  }
   const auto site = reinterpret_cast<uintptr_t>(caller);
   Region*& cached = last_region[site / 4 % kSites];
   Region* region = cached;
@@ -233,7 +246,7 @@ void begin_thread_launch(bool is_recorded, size_t dynamic_ub_bytes) {
 }
 
 void begin_thread_core() {
-  stamps.core = stamps.several + 1;
+  stamps.core = ++stamps.several;
   std::fill_n(ub.arrays, ub.count, Region{});
   ub.count = ub.bytes = 0;
   ub.cells.release_all();

@@ -3,6 +3,7 @@
 #include <ATen/ops/empty.h>
 
 #include "csrc/npu/sparse_pattern.h"
+#include "csrc/sparse_transpose.h"
 
 namespace tsa::npu {
 namespace {
@@ -42,7 +43,9 @@ void multiply(const sparse::Product& product) {
   at::Tensor order = product.order;
   if (product.transpose) {
     sparse::Csr transpose;
-    std::tie(transpose, order) = transposed(launch, pattern);
+    std::tie(transpose, order) = sparse::transpose_by_sorting(
+        product.op, {pattern.crow, pattern.col, pattern.shape.rows, pattern.shape.columns},
+        entry_rows(launch, pattern));
     pattern = tiled(launch, product.op, transpose);
   }
   at::Tensor values = packed ? packed->values : plain(product.values).view({groups, nnz});

@@ -1,0 +1,13 @@
+// The families that have SIMT kernels, for csrc/cuda/ and csrc/npu/ to register.
+#pragma once
+
+#include "csrc/banded.h"
+#include "csrc/sparse.h"
+
+namespace tsa::simt {
+
+const banded::Backend& banded_backend();
+
+void register_sparse_ops(torch::Library& library);
+
+}  // namespace tsa::simt

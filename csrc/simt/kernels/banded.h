@@ -1,0 +1,99 @@
+// The banded kernels' arguments. Plain C++, shared with the torch side.
+#pragma once
+
+#include "csrc/portable/banded_factor.h"
+#include "csrc/simt/kernels/arguments.h"
+
+namespace tsa::simt {
+
+constexpr int kMaxBands = 2 * banded::kMaxHalfBandwidth + 1;
+
+// What keeps its window in registers, in float32. The 950 has no kernels for the rest: the stack of
+// a thread there is too small for a wider window.
+constexpr int kMaxNarrowWidth = 4;
+constexpr bool is_narrow_partition(int lower, int separator) {
+  return separator <= 4 && (lower == separator || lower == 2 * separator - 1);
+}
+
+// [planes, rows, groups, lanes], in the compute type. Strides count elements; address 0 is none.
+struct Array {
+  uint64_t address;
+  int64_t plane_stride, row_stride, group_stride, lane_stride;
+};
+
+// Adjacent threads take adjacent lanes.
+struct Systems {
+  int64_t m, groups, lanes;
+  int32_t lower;  // bands below the diagonal
+  Dtype dtype;
+};
+
+// A thread's workspace has m + K rows in a solve and m in a partition. A row has as many words as a
+// row of U, and these.
+constexpr int kExtraSolveWords = 3, kExtraPartitionWords = 1;
+
+// Members have the names of csrc/banded.h.
+struct SolveArgs {
+  static constexpr int kThreads = 256;
+  Systems systems;
+  Array bands[kMaxBands], b, x, factor, doubt;
+  uint64_t workspace;
+  bool transpose;
+};
+
+struct FactorArgs {
+  static constexpr int kThreads = 256;
+  Systems systems;
+  Array bands[kMaxBands], factor;
+};
+
+struct InvertArgs {
+  static constexpr int kThreads = 256;
+  Systems systems;
+  Array factor, out;
+};
+
+struct PartitionArgs {
+  static constexpr int kThreads = 256;
+  static constexpr int kMaxLower = 15;
+  Systems systems;
+  Array bands[kMaxLower + 1], b, reduced_rows, reduced_b, doubt, separators, x;
+  uint64_t workspace;
+  int32_t separator;
+};
+
+// A thread for each row, group and slot, in the order of memory. A slot is one lane, or, in a sum,
+// every `slots`-th lane.
+struct Entries {
+  int64_t slots;
+  int64_t inner_size, middle_size;
+  int32_t row_place, group_place, slot_place;  // 0 is the innermost
+};
+
+struct MatvecArgs {
+  static constexpr int kThreads = 512;
+  Systems systems;
+  Entries entries;
+  Array bands[kMaxBands], x, out;
+  bool transpose;
+};
+
+// `out` has slots for lanes.
+struct GradientArgs {
+  static constexpr int kThreads = 512;
+  Systems systems;
+  Entries entries;
+  Array u, v, out;
+  int64_t offsets[kMaxBands];
+  int32_t offset_count;
+};
+
+void solve_systems(const SolveArgs&, Grid);
+void factor_systems(const FactorArgs&, Grid);
+void invert_systems(const InvertArgs&, Grid);
+void reduce_partitions(const PartitionArgs&, Grid);
+void expand_partitions(const PartitionArgs&, Grid);
+void multiply_bands(const MatvecArgs&, Grid);
+void band_gradients(const GradientArgs&, Grid);
+
+}  // namespace tsa::simt
