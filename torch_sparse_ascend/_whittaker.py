@@ -17,19 +17,21 @@ from ._native import library, ops
 from ._scalars import from_numpy
 from ._sharding import needs_split
 
+# A check that compiles and maps. It returns 0 so that a graph has a reason to keep it.
+torch.library.define(
+    "sparse_ascend::_zero_unless_negative",
+    "(Tensor values, str name) -> Tensor",
+    tags=torch.Tag.pt2_compliant_tag,
+)
+_zero_unless_negative = ops._zero_unless_negative.default
 
-@torch.library.custom_op("sparse_ascend::_zero_unless_negative", mutates_args=())
-def _zero_unless_negative(values: Tensor, name: str) -> Tensor:
-    """A check that compiles and maps. It returns 0 so that a graph has a reason to keep it."""
-    if (values < 0).any():
+
+def _refuse_negative(values: Tensor, name: str) -> Tensor:
+    # The minimum is far quicker, but a NaN hides it.
+    if values.numel() and not values.min().item() >= 0 and (values < 0).any():
         raise ValueError(
             f"whittaker: {name} has {values[values < 0][0].item():g}; it must not be negative"
         )
-    return values.new_zeros(())
-
-
-@_zero_unless_negative.register_fake
-def _(values: Tensor, name: str) -> Tensor:
     return values.new_zeros(())
 
 
@@ -37,6 +39,8 @@ def _map_check(info: Any, axes: Any, values: Tensor, name: str) -> tuple[Tensor,
     return _zero_unless_negative(values, name), None
 
 
+library.impl(_zero_unless_negative, _refuse_negative, "CPU")
+library.impl(_zero_unless_negative, lambda values, name: values.new_zeros(()), "Meta")
 torch.library.register_vmap(_zero_unless_negative, _map_check, lib=library)
 
 
@@ -88,22 +92,19 @@ def _smooth(y: Tensor, lam: Tensor, weights: Tensor | None) -> Tensor:
 
     # Splitting lam as s * (lam / s) keeps its derivative finite at 0.
     s = torch.where(lam > 0, lam, 1).detach().sqrt()
-    m = y.shape[0]
-    row = torch.arange(m, device=y.device).reshape(m, *(1,) * (y.dim() - 1))
-    zero = torch.zeros_like(row, dtype=y.dtype)
-
-    def has_difference(shift: int) -> Tensor:
-        return ((row + shift >= 1) & (row + shift <= m - 2)).to(y.dtype)
-
-    down, across = has_difference(0) * s, lam / s
-    gap = y.new_zeros(()).expand(2 * m, *row.shape[1:])
-    bands = [
-        *(interleave(zero, down), gap, interleave(has_difference(-1) * across, -2 * down)),
-        interleave(w, zero - 1),
-        *(interleave(-2 * has_difference(0) * across, down), gap),
-        interleave(has_difference(1) * across, zero),
-    ]
-    solution: Tensor = ops._banded_solve.default(bands, interleave(w * (y - level), zero))
+    m, scales = y.shape[0], torch.cat([lam / s, s])
+    row = torch.arange(-1, m + 1, device=y.device)
+    has_difference = ((row >= 1) & (row <= m - 2)).to(y.dtype)
+    before, here, after = has_difference[:-2], has_difference[1:-1], has_difference[2:]
+    zero, twice = torch.zeros_like(here), -2 * here
+    # The bands at offsets -3, -1, 1 and 3, each in a row of z and then in a row of u.
+    stencil = torch.stack([zero, here, before, twice, twice, here, after, zero])
+    stencil = stencil.view(4, 2, m, *(1,) * (y.dim() - 1)).transpose(1, 2).contiguous()
+    odd = [(band * scales).flatten(0, 1) for band in stencil.unbind()]
+    nothing = y.new_zeros((1,) * y.dim())
+    gap = nothing.expand(2 * m, *nothing.shape[1:])
+    bands = [odd[0], gap, odd[1], interleave(w, nothing - 1), odd[2], gap, odd[3]]
+    solution: Tensor = ops._banded_solve.default(bands, interleave(w * (y - level), nothing))
     return solution[::2] + level
 
 

@@ -94,15 +94,24 @@ def _other_layout(tensor: Tensor) -> Tensor:
     return tensor.mT.contiguous().mT if tensor.is_contiguous() else tensor.contiguous()
 
 
+def _widening(make: Callable[..., Callable[[], Any]], inputs: list[Tensor]) -> Callable[[], Any]:
+    """A peer that was prepared in float32, charged for converting the inputs at each call."""
+    call = make(*(tensor.float() for tensor in inputs))
+    return lambda: ([tensor.float() for tensor in inputs], call())[1]
+
+
 def _peers(job: Job, inputs: list[Tensor], backward: bool) -> dict[str, Callable[[], Any]]:
-    """Those that can do the job. Prepared peers get half types widened for nothing."""
+    """Those that can do the job. For half types they may compute in float32."""
     is_half = inputs[0].dtype in HALF_TYPES
-    wide = [tensor.float() for tensor in inputs] if is_half else inputs
     makers = {
         name: functools.partial(timed_call, f, inputs, backward) for name, f in job.in_torch.items()
     }
-    if not backward:
-        makers |= {name: functools.partial(make, *wide) for name, make in job.prepared.items()}
+    for name, make in {} if backward else job.prepared.items():
+        makers[name] = (
+            functools.partial(_widening, make, inputs)
+            if is_half
+            else functools.partial(make, *inputs)
+        )
     if is_half:
         for name, f in job.in_torch.items():
             makers[f"{name}, widened"] = functools.partial(

@@ -134,8 +134,8 @@ def solve(setting: Setting, is_planned: bool) -> Job:
         return sparse.csr_array(sparse.tril(A.in_scipy(values)))
 
     def in_torch(values: Tensor, b: Tensor) -> Callable[[], Any]:
-        matrix = A.in_csr(values.contiguous())
-        return lambda: torch.triangular_solve(b[:, None], matrix, upper=False)[0][:, 0]
+        matrix, column = A.in_csr(values.contiguous()), b.contiguous()[:, None]
+        return lambda: torch.triangular_solve(column, matrix, upper=False)[0][:, 0]
 
     def unplanned(values: Tensor, b: Tensor) -> Tensor:
         return A.ours.with_values(values).solve_triangular(b, upper=False)
