@@ -37,7 +37,7 @@ def sum_at(values: Tensor, places: Tensor, size: int) -> Tensor:
         return map_entries(sum_at, values, places, size)
     wide = widened(values)
     if values.device.type == "cpu":
-        return wide.new_zeros(*wide.shape[:-1], size).index_add(-1, places, wide).to(values.dtype)
+        return wide.new_zeros(*wide.shape[:-1], size).index_add_(-1, places, wide).to(values.dtype)
     # Elsewhere index_add uses atomics, as index_put does on the CPU.
     sums = wide.new_zeros(size, *wide.shape[:-1]).index_put((places,), wide.movedim(-1, 0), True)
     return sums.movedim(0, -1).contiguous().to(values.dtype)

@@ -145,8 +145,8 @@ class SparseMatrix:
 
     def to_dense(self) -> Tensor:
         rows, columns = self.shape
-        row, col = self.indices()
-        flat = sum_at(self._current_values(), row * columns + col, rows * columns)
+        places = entry_rows(self._rows).mul_(columns).add_(self._rows.col)
+        flat = sum_at(self._rows.in_csr_order(self._current_values()), places, rows * columns)
         return flat.reshape(*flat.shape[:-1], rows, columns)
 
     def coalesce(self) -> SparseMatrix:
@@ -163,8 +163,11 @@ class SparseMatrix:
             return self.to_dense()
         if self._values.dim() > 1:
             raise ValueError("SparseMatrix.to_torch: the values are batched; they must be [nnz]")
-        unique = (self.T if layout in BY_COLUMNS else self).coalesce()
-        return to_layout(unique._rows, gathered(unique._values), self.shape, layout, blocksize)
+        matrix = self.T if layout in BY_COLUMNS else self
+        if not isinstance(matrix._rows, SortedOrientation) or matrix._rows.order is None:
+            matrix = matrix.coalesce()
+        values = gathered(matrix._rows.in_csr_order(matrix._current_values()))
+        return to_layout(matrix._rows, values, self.shape, layout, blocksize)
 
     def solve_triangular(self, b: Tensor, *, upper: bool, unitriangular: bool = False) -> Tensor:
         """Solves with the named triangle alone. `b` is one vector or [*, m, n].

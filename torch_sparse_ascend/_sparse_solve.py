@@ -28,7 +28,6 @@ _solve = ops._scheduled_solve.default
 
 # Enough rows for a few lines of a grid to overlap, and few enough to stay in the CPU's cache.
 _CPU_BLOCK_ROWS = 2048
-_COMPUTE_TYPES = (torch.float32, torch.float64, torch.complex64, torch.complex128)
 
 
 class Schedule(NamedTuple):
@@ -97,10 +96,10 @@ def solve_once(plan: Plan, values: Tensor, b: Tensor, upper: bool, unit: bool) -
         and values.dim() == b.dim() == 1
         and shape_of(plan) == (len(b), len(b))
         and values.dtype == b.dtype
-        and b.dtype in _COMPUTE_TYPES
+        and (b.is_floating_point() or b.is_complex())
     ):
-        x: Tensor = ops._substitute.default(values, b, *plan[0][:3], upper, unit)
-        return x
+        x: Tensor = ops._substitute.default(widened(values), widened(b), *plan[0][:3], upper, unit)
+        return x if x.dtype == b.dtype else x.to(solve_dtype(b))
     return analyse_solve(plan, upper, unit, repeats=False, both_ways=not is_plain).apply(values, b)
 
 

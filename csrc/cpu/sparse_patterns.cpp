@@ -27,53 +27,73 @@ bool has_sorted_rows(const Oriented<Index>& pattern) {
   return descents == 0;
 }
 
-// Walks one row at a time in order of its columns.
+// A row whose columns increase strictly.
 template <class Index>
-class SortedRow {
+struct Row {
+  const Index *col, *order;
+  int64_t first, length;
+
+  Index source(int64_t i) const { return order ? order[i] : first + i; }
+};
+
+template <class Index>
+class RowSorter {
  public:
-  SortedRow(const Oriented<Index>& pattern, bool is_sorted)
+  RowSorter(const Oriented<Index>& pattern, bool is_sorted)
       : pattern_(pattern), is_sorted_(is_sorted) {}
 
-  void seek(int64_t row) {
-    first_ = pattern_.crow[row];
-    length = pattern_.crow[row + 1] - first_;
-    col = pattern_.col + first_;
-    if (is_sorted_) return;
-    entries_.resize(length);
-    columns_.resize(length);
-    for (int64_t i = 0; i < length; ++i) entries_[i] = {col[i], pattern_.source(first_ + i)};
+  // Keeps the first entry of each column.
+  Row<Index> sorted(int64_t row) {
+    const int64_t first = pattern_.crow[row], length = pattern_.crow[row + 1] - first;
+    if (is_sorted_) {
+      return {pattern_.col + first, pattern_.order ? pattern_.order + first : nullptr, first,
+              length};
+    }
+    entries_.clear(), columns_.clear(), sources_.clear();
+    for (int64_t p = first; p < first + length; ++p)
+      entries_.emplace_back(pattern_.col[p], pattern_.source(p));
     std::ranges::sort(entries_);
-    std::ranges::transform(entries_, columns_.begin(), &std::pair<Index, Index>::first);
-    col = columns_.data();
+    for (const auto& [column, source] : entries_) {
+      if (!columns_.empty() && columns_.back() == column) continue;
+      columns_.push_back(column), sources_.push_back(source);
+    }
+    return {columns_.data(), sources_.data(), 0, std::ssize(columns_)};
   }
 
-  Index source(int64_t i) const {
-    return is_sorted_ ? pattern_.source(first_ + i) : entries_[i].second;
+  // Sends the entries that the last row left out where their first went.
+  void place_repeats(Index* places) const {
+    for (size_t i = 1; i < entries_.size(); ++i) {
+      if (entries_[i].first == entries_[i - 1].first)
+        places[entries_[i].second] = places[entries_[i - 1].second];
+    }
   }
-
-  const Index* col;
-  int64_t length;
 
  private:
   const Oriented<Index> pattern_;
   const bool is_sorted_;
-  int64_t first_;
   std::vector<std::pair<Index, Index>> entries_;
-  std::vector<Index> columns_;
+  std::vector<Index> columns_, sources_;
 };
 
-// Calls `take(operand, i, place)` for each entry of both rows, and returns how many places they
-// have.
+// Calls `take(operand, i, place, column, absent)` for the next entry of each row at each place, and
+// returns the number of places. `absent` is 0 or -1: as a bool it would become a branch, which
+// mispredicts half the time.
 template <class Index, class Take>
-int64_t merge_rows(const SortedRow<Index>& a, const SortedRow<Index>& b, const Take& take) {
-  constexpr Index kEnd = std::numeric_limits<Index>::max();
-  int64_t places = 0;
-  for (int64_t i = 0, j = 0; i < a.length || j < b.length; ++places) {
-    const Index column = std::min(i < a.length ? a.col[i] : kEnd, j < b.length ? b.col[j] : kEnd);
-    for (; i < a.length && a.col[i] == column; ++i) take(0, i, places);
-    for (; j < b.length && b.col[j] == column; ++j) take(1, j, places);
+int64_t merge_rows(const Row<Index> a, const Row<Index> b, const Take& take) {
+  int64_t place = 0, i = 0, j = 0;
+  if (a.length == b.length && std::equal(a.col, a.col + a.length, b.col)) {
+    for (; i < a.length; ++i) take(0, i, i, a.col[i], 0), take(1, i, i, a.col[i], 0);
+    return a.length;
   }
-  return places;
+  for (; i < a.length && j < b.length; ++place) {
+    const int64_t left = a.col[i], right = b.col[j], column = std::min(left, right);
+    const int64_t lacks_a = (right - left) >> 63, lacks_b = (left - right) >> 63;
+    take(0, i, place, column, lacks_a), take(1, j, place, column, lacks_b);
+    i += 1 + lacks_a, j += 1 + lacks_b;
+  }
+  for (; i < a.length; ++i) take(0, i, place++, a.col[i], 0);
+  for (; j < b.length; ++j) take(1, j, place++, b.col[j], 0);
+  return place;
 }
 
 template <class Index>
@@ -84,22 +104,16 @@ std::vector<at::Tensor> sum_pattern(const std::array<Oriented<Index>, 2>& operan
   const auto for_each_row = [&](const auto& visit) {
     RowQueue queue(rows, rows + operands[0].nnz + operands[1].nnz);
     queue.run_threads([&] {
-      std::array both{SortedRow(operands[0], are_sorted[0]), SortedRow(operands[1], are_sorted[1])};
-      queue.drain([&](int64_t row) {
-        both[0].seek(row), both[1].seek(row);
-        const bool are_equal = are_sorted[0] && are_sorted[1] && both[0].length == both[1].length &&
-                               std::equal(both[0].col, both[0].col + both[0].length, both[1].col);
-        visit(row, both, are_equal);
-      });
+      RowSorter a(operands[0], are_sorted[0]), b(operands[1], are_sorted[1]);
+      queue.drain([&](int64_t row) { visit(row, a, b); });
     });
   };
 
   const at::Tensor crow = fresh(rows + 1, dtype);
   Index* const starts = crow.data_ptr<Index>();
   starts[0] = 0;
-  for_each_row([&](int64_t row, const auto& both, bool are_equal) {
-    starts[row + 1] =
-        are_equal ? both[0].length : merge_rows(both[0], both[1], [](int, int64_t, int64_t) {});
+  for_each_row([=](int64_t row, RowSorter<Index>& a, RowSorter<Index>& b) {
+    starts[row + 1] = merge_rows(a.sorted(row), b.sorted(row), [](auto...) {});
   });
   std::partial_sum(starts, starts + rows + 1, starts);
 
@@ -107,21 +121,21 @@ std::vector<at::Tensor> sum_pattern(const std::array<Oriented<Index>, 2>& operan
   const std::vector<at::Tensor> out{crow, fresh(nnz, dtype), fresh({nnz, 2}, dtype),
                                     fresh(operands[0].nnz, dtype), fresh(operands[1].nnz, dtype)};
   Index *const col = out[1].data_ptr<Index>(), *const sources = out[2].data_ptr<Index>();
-  Index* const places[] = {out[3].data_ptr<Index>(), out[4].data_ptr<Index>()};
-  for_each_row([&](int64_t row, const auto& both, bool are_equal) {
-    const int64_t first = starts[row];
-    const auto take = [&](int operand, int64_t i, int64_t place) {
-      const Index source = both[operand].source(i);
-      col[first + place] = both[operand].col[i];
-      sources[2 * (first + place) + operand] = source;
-      places[operand][source] = first + place;
-    };
-    if (are_equal) {
-      for (int64_t i = 0; i < both[0].length; ++i) take(0, i, i), take(1, i, i);
-    } else {
-      std::fill(sources + 2 * first, sources + 2 * int64_t{starts[row + 1]}, -1);
-      merge_rows(both[0], both[1], take);
-    }
+  const std::array places{out[3].data_ptr<Index>(), out[4].data_ptr<Index>()};
+  for_each_row([=](int64_t row, RowSorter<Index>& a, RowSorter<Index>& b) {
+    const int64_t first = starts[row], end = starts[row + 1];
+    const std::array both{a.sorted(row), b.sorted(row)};
+    std::fill(sources + 2 * first, sources + 2 * end, -1);
+    // An absent entry is taken again later, at its own place.
+    merge_rows(both[0], both[1],
+               [=](int operand, int64_t i, int64_t place, Index column, Index absent)
+                   __attribute__((always_inline)) {
+                     const Index source = both[operand].source(i);
+                     sources[2 * (first + place) + operand] = source | absent;
+                     places[operand][source] = first + place;
+                     col[first + place] = column;
+                   });
+    a.place_repeats(places[0]), b.place_repeats(places[1]);
   });
   return out;
 }
