@@ -21,6 +21,7 @@ at::Tensor addressable(const at::Tensor& tensor) { return tensor; }
 TORCH_LIBRARY_IMPL(sparse_ascend, CUDA, library) {
   banded::register_ops(library, &banded_backend());
   register_sparse_ops(library);
+  register_sparse_solve(library);
 }
 
 }  // namespace tsa::simt

@@ -9,5 +9,6 @@ namespace tsa::simt {
 const banded::Backend& banded_backend();
 
 void register_sparse_ops(torch::Library& library);
+void register_sparse_solve(torch::Library& library);
 
 }  // namespace tsa::simt

@@ -15,6 +15,8 @@ class Launcher {
  public:
   Launcher(const char* op, at::Device device);  // particular to the device
 
+  int64_t cores() const { return cores_; }
+
   // About a thread for each item. Few items make small blocks, so that they reach every core.
   template <class Args>
   Grid grid(int64_t items, int64_t blocks_per_core = kAnyNumber) const {

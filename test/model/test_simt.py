@@ -41,6 +41,7 @@ RULES = {
     "called_directly": "[threads] a __simt_vf__ function runs only under asc_vf_call",
     "local_as_argument": "[pointer] argument 1 of asc_vf_call",
     "local_in_a_struct": "[pointer] writes",
+    "kernel_fills_too_little": "[uninitialised] reads UB at offset 252",
     "threads_beside_a_pipe": "[mode] threads beside TPipe's buffers",
 }
 

@@ -13,8 +13,6 @@ IN_BLOCKS = torch.ones(4, 6, dtype=torch.bool)
 IN_BLOCKS[2:, :3] = False
 block_layouts = pytest.mark.parametrize("layout", [torch.sparse_bsr, torch.sparse_bsc], ids=str)
 
-pytestmark = pytest.mark.only("cpu")
-
 
 def assert_is_valid(tensor):
     """torch checks the invariants of the layout."""
@@ -56,6 +54,21 @@ def test_blocks_go_out_with_gradients(blocksize, layout):
     for back in (out.to_dense(), tsa.SparseMatrix(out).to_dense()):
         (gradient,) = torch.autograd.grad((back * weights).sum(), values, retain_graph=True)
         assert torch.equal(gradient, weights[tuple(A.indices())])
+
+
+@pytest.mark.parametrize(
+    "layout", [pytest.param("coo", marks=pytest.mark.only("cpu")), "csr", "csc", "bsr", "bsc"]
+)
+def test_a_round_trip_stays_on_the_device(layout, device):
+    """torch_npu lacks the kernel that differentiates the construction of a COO tensor."""
+    A, weights = tsa.SparseMatrix(DENSE.to(device)), uniform(4, 6)
+    values = A.values.detach().requires_grad_()
+    out = A.with_values(values).to_torch(getattr(torch, f"sparse_{layout}"))
+    back = tsa.SparseMatrix(out).to_dense()
+    (back * weights.to(device)).sum().backward()
+    assert out.device.type == back.device.type == device
+    assert torch.equal(back.detach().cpu(), DENSE)
+    assert torch.equal(values.grad.cpu(), weights[DENSE != 0])
 
 
 @block_layouts

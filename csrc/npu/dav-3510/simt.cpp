@@ -48,6 +48,7 @@ TORCH_LIBRARY_IMPL(sparse_ascend, PrivateUse1, library) {
   static const banded::Backend backend = mixed_backend();
   banded::register_ops(library, &backend);
   register_sparse_ops(library);
+  register_sparse_solve(library);
 }
 
 }  // namespace tsa::simt
