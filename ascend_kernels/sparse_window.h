@@ -95,6 +95,7 @@ class Window {
   TSA_KERNEL_FN void gather_one_by_one(const Words& out, int64_t vector, const Words& indices,
                                        int32_t count, const Words& offsets) {
     const int32_t most = lesser(capacity_ / kBlockWords, count);
+    synchronize<HardEvent::V_S>();  // on the A2, the scalar unit starts the list
     AscendC::CreateVecIndex(offsets, 0, most);
     vector_barrier();
     Lanes{most}.mul(offsets, offsets, kBlockWords * kWordBytes);

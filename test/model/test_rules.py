@@ -107,6 +107,7 @@ RULES = {
 RULES_OF_ONE_CHIP = [
     ("a2", "integer_order", "[mode] this chip compares int32_t with EQ only"),
     ("a2", "shift_too_far", "[field-limit] ShiftRight by 33"),
+    ("a2", "index_over_operand", "[hazard] SetValue: writes UB that V may still be reading"),
     ("a2", "l0c_full", "[cube-capacity] InitBuffer: buffers take 131104 bytes of L0C"),
     ("a2", "library_flag_reused", "[flag] M_MTE1 id 2 is set twice"),
     ("a2", "transposes_collide", "[overlap] LoadDataWithTranspose"),

@@ -103,6 +103,14 @@ template <typename T>
   if (int64_t{firstValue} + count - 1 > INT32_MAX) {
     stand_in::fail("field-limit", "CreateVecIndex counts past the largest int32_t");
   }
+  // The A2's library writes the first block with the scalar unit, without waiting for other pipes.
+  if (stand_in::kArch == 2201 && count > 0) {
+    constexpr stand_in::Event kWritten{PIPE_S, PIPE_V};
+    const int id = stand_in::free_event_id(kWritten);
+    dst.SetValue(0, firstValue);
+    stand_in::set_flag(kWritten, id);
+    stand_in::wait_flag(kWritten, id);
+  }
   if (!stand_in::issue_vector("CreateVecIndex", count, {operand_of(dst, count)}, {})) return;
   for (uint32_t i = 0; i < count; ++i) data_of(dst)[i] = firstValue + i;
 }
