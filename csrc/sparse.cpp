@@ -90,7 +90,9 @@ at::Tensor multiply(const Backend* backend, const ProductCall& call, Product pro
   if (!call.y.defined()) return dense_as(sums, options.dtype().toScalarType());
   at::Tensor out = allocate_output();
   if (call.beta.equal(0)) return out.copy_(sums);
-  return at::add_out(out, sums, dense_as(call.y, sums.scalar_type()), typed(call.beta));
+  // An A2 takes the factor of an addition as a float, which would round a large integer.
+  if (dtype == at::kInt) return at::add_out(out, sums, call.y.mul(typed(call.beta)));
+  return at::add_out(out, sums, dense_as(call.y, sums.scalar_type()), call.beta);
 }
 
 at::Tensor sddmm(const Backend* backend, const at::Tensor& crow, const at::Tensor& col,

@@ -31,13 +31,22 @@ _BYTES_PER_ENTRY = 32
 _ALWAYS_LISTED, _LISTED_PER_ENTRY = 2**26, 16
 
 
-def sum_at(values: Tensor, places: Tensor, size: int) -> Tensor:
+def sum_at(values: Tensor, places: Tensor, size: int, repeats: bool) -> Tensor:
     """Adds up values, [*, n], by their places along the last axis, in a fixed order."""
     if needs_split(values):
-        return map_entries(sum_at, values, places, size)
+        return map_entries(sum_at, values, places, size, repeats)
     wide = widened(values)
     if values.device.type == "cpu":
         return wide.new_zeros(*wide.shape[:-1], size).index_add_(-1, places, wide).to(values.dtype)
+    if values.device.type == "npu" and repeats:
+        # index_add and index_put both use atomics there. This sums the columns of a matrix.
+        n = places.shape[0]
+        crow = torch.arange(n + 1, dtype=places.dtype, device=places.device)
+        with torch.autocast("npu", enabled=False):
+            total: Tensor = ops.spmv.default(
+                crow, places, wide, (n, size), wide.new_ones(n), transpose=True
+            )
+        return total.to(values.dtype)
     # Elsewhere index_add uses atomics, as index_put does on the CPU.
     sums = wide.new_zeros(size, *wide.shape[:-1]).index_put((places,), wide.movedim(-1, 0), True)
     return sums.movedim(0, -1).contiguous().to(values.dtype)
@@ -51,13 +60,14 @@ def check_operands(op: str, a: Tensor, b: Tensor) -> None:
 class Sum(NamedTuple):
     plan: Plan
     places: tuple[Tensor, Tensor]
+    repeats: bool
     # For the CPU's kernel, which takes no repeated entries.
     sources: Tensor | None
 
     def apply(self, a: Tensor, b: Tensor | None = None) -> Tensor:
         nnz = self.plan[0].col.shape[0]
         if b is None:
-            return sum_at(a, self.places[0], nnz)
+            return sum_at(a, self.places[0], nnz, self.repeats)
         if a.dtype != b.dtype:
             raise TypeError(
                 f"SparseMatrix sum: b has dtype {b.dtype} but a has {a.dtype}; they must have one "
@@ -67,7 +77,8 @@ class Sum(NamedTuple):
             total: Tensor = ops._add_entries.default(a, b, self.sources, *self.places)
             return total
         first, second = (
-            sum_at(widened(v), p, nnz) for v, p in zip((a, b), self.places, strict=True)
+            sum_at(widened(v), p, nnz, self.repeats)
+            for v, p in zip((a, b), self.places, strict=True)
         )
         return (first + second).to(a.dtype)
 
@@ -90,7 +101,8 @@ def analyse_sum(a: Plan, b: Plan | None = None) -> Sum:
             arguments += [t.long() if is_wide and t is not None else t for t in side[:3]]
             arguments.append(isinstance(side, SortedOrientation))
         crow, col, sources, places_a, places_b = ops._sum_pattern.default(*arguments)
-        has_kernel = b is not None and device.type == "cpu" and not is_wide
+        repeats = not has_no_repeats(a) or (b is not None and not has_no_repeats(b))
+        has_kernel = b is not None and device.type == "cpu" and not is_wide and not repeats
         # One pattern often holds the other, and then its analysis serves.
         whole = [
             plan
@@ -100,7 +112,8 @@ def analyse_sum(a: Plan, b: Plan | None = None) -> Sum:
         return Sum(
             in_row_major_order(whole[0]) if whole else plan_sorted(crow, col, columns, device),
             (places_a.to(device), places_b.to(device)),
-            sources if b is not None and has_kernel and all(map(has_no_repeats, (a, b))) else None,
+            repeats,
+            sources if has_kernel else None,
         )
 
 

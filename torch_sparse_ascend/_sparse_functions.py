@@ -162,7 +162,7 @@ def _scaled_product(
 
 
 def _add_scaled(total: Tensor, y: Tensor, beta: Scalar) -> Tensor:
-    # As `alpha`, a float that changes would recompile.
-    if isinstance(beta, Tensor) or torch.compiler.is_compiling():
+    # As `alpha`, a float that changes would recompile, and an A2 would round a large integer.
+    if isinstance(beta, Tensor) or torch.compiler.is_compiling() or y.dtype == torch.int32:
         return total + y * beta
     return total.add(y, alpha=beta)

@@ -21,6 +21,7 @@ from ._sparse_plan import (
     SortedOrientation,
     check_size,
     entry_rows,
+    has_no_repeats,
     in_row_major_order,
     outside_inference_mode,
     pack,
@@ -145,8 +146,13 @@ class SparseMatrix:
 
     def to_dense(self) -> Tensor:
         rows, columns = self.shape
+        repeats = not has_no_repeats(self._plan)
+        if repeats and self.device.type == "npu":
+            # Summing repeats there takes a search for each place, so the empty ones are left out.
+            return self.coalesce().to_dense()
         places = entry_rows(self._rows).mul_(columns).add_(self._rows.col)
-        flat = sum_at(self._rows.in_csr_order(self._current_values()), places, rows * columns)
+        values = self._rows.in_csr_order(self._current_values())
+        flat = sum_at(values, places, rows * columns, repeats)
         return flat.reshape(*flat.shape[:-1], rows, columns)
 
     def coalesce(self) -> SparseMatrix:

@@ -96,6 +96,24 @@ def test_integers_are_exact(device):
     assert torch.equal((A @ A - 2 * A).to_dense().cpu(), matrix @ matrix - 2 * matrix)
 
 
+@pytest.mark.parametrize(
+    "summed",
+    [lambda A: A.to_dense(), lambda A: A.coalesce().values, lambda A: (A + A.T).values],
+    ids=["to_dense", "coalesce", "sum"],
+)
+def test_repeated_entries_are_summed_in_a_fixed_order(summed, device):
+    row, col = torch.randint(3, (2, 500))
+    A = tsa.SparseMatrix.from_coo(*on(device, row, col, uniform(2, 500)), (3, 3))
+    assert torch.equal(summed(A), summed(A))
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_to_dense_compiles(form, device, backend):
+    A = drawn(9, 7, device, form=form)
+    to_dense = torch.compile(lambda A: A.to_dense(), backend=backend, fullgraph=True)
+    assert torch.equal(to_dense(A), A.to_dense())
+
+
 def test_half_types_round_once(device):
     index, values = torch.zeros(3072, dtype=torch.long), torch.ones(3072, dtype=torch.bfloat16)
     A = tsa.SparseMatrix.from_coo(*on(device, index, index, values), (1, 1))

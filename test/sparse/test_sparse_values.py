@@ -151,8 +151,9 @@ def test_int32_is_exact(name, transpose, call):
         for shape in [pattern.col.shape, *[(60,) if name == "spmv" else (60, 11)] * 2]
     )
     matrix = pattern.dense(values).long()
-    expected = 3 * ((matrix.T if transpose else matrix) @ x.long()) - 2 * y.long()
-    out = call(name, pattern, values, x, y, alpha=3.0, beta=-2, transpose=transpose)
+    beta = -(2**24 + 1)  # float32 cannot hold it
+    expected = 3 * ((matrix.T if transpose else matrix) @ x.long()) + beta * y.long()
+    out = call(name, pattern, values, x, y, alpha=3.0, beta=beta, transpose=transpose)
     assert out.dtype == torch.int32
     assert torch.equal(out.cpu(), expected.int())
 

@@ -3,6 +3,7 @@ each op runs its CPU kernel on aliases of its arguments."""
 
 import contextlib
 import functools
+import os
 import warnings
 from collections.abc import Iterator
 from typing import Any
@@ -30,6 +31,7 @@ _MIXING_DEVICES = {
 }
 
 _library = torch.library.Library("aten", "IMPL")
+_scheduler = torch.Generator()
 
 
 def _cpu_alias(tensor: torch.Tensor) -> torch.Tensor:
@@ -68,6 +70,21 @@ def _check_one_device(op: OpOverload, tensors: list[torch.Tensor]) -> None:
         raise RuntimeError(f"{op}: expected all tensors on one device, but found npu:0 and cpu")
 
 
+def _as_cann_takes(op: OpOverload, args: Any, kwargs: Any) -> tuple[Any, Any]:
+    """Changes the arguments where CANN's operator is known to differ from the CPU's."""
+    match op._opname, args:
+        case "add" | "add_", _ if os.environ["STAND_IN_CHIP"] == "a2" and "alpha" in kwargs:
+            if args[0].dtype == torch.int32:
+                rounded = torch.tensor(kwargs["alpha"], dtype=torch.float32)
+                kwargs = {**kwargs, "alpha": int(rounded)}
+        case "index_put" | "index_put_", (target, [index], values, True):
+            # It accumulates with atomics, in any order.
+            if index.dtype != torch.bool and values.shape == (*index.shape, *target.shape[1:]):
+                order = torch.randperm(len(index), generator=_scheduler) if index.dim() else ...
+                args = target, [index[order]], values[order], True
+    return args, kwargs
+
+
 def _run_on_cpu(op: OpOverload, /, *args: Any, **kwargs: Any) -> Any:
     with torch._C.DisableTorchFunction(), torch._C._DisableAutocast():
         synchronize()
@@ -76,6 +93,7 @@ def _run_on_cpu(op: OpOverload, /, *args: Any, **kwargs: Any) -> Any:
         aliases = {id(t): t if t.is_cpu else _cpu_alias(t) for t in tensors}
         originals = {id(aliases[id(t)]): t for t in tensors}
         args, kwargs = tree_map_only(torch.Tensor, lambda t: aliases[id(t)], (args, kwargs))
+        args, kwargs = _as_cann_takes(op, args, kwargs)
         to_cpu = kwargs.get("device") == torch.device("cpu")
         if kwargs.get("device") is not None:
             kwargs["device"] = "cpu"
