@@ -177,7 +177,7 @@ def plan_npu(plan: ninja.Writer, toolchain: AscendToolchain) -> list[str]:
     plan.rule(
         "bisheng",
         f"{quote(toolchain.bisheng)} -x asc -O3 -std=c++17 -fPIC -shared --npu-arch={folder} "
-        f"{quote('-I', ROOT)} $in -o $out",
+        f"{quote('-I', ROOT)} {os.environ.get('ASCFLAGS', '')} $in -o $out",
         description="bisheng $out",
     )
     has_simt = toolchain.arch == CHIPS["950"].arch

@@ -32,6 +32,13 @@ def test_npu_half_that_cannot_be_built_stops_the_build(environment, reason, tmp_
 
 
 @pytest.mark.only("npu")
+def test_extra_flags_reach_bisheng(tmp_path):
+    run = build(tmp_path, ASCFLAGS="-g -O1")
+    assert run.returncode != 0
+    assert "-O1 is not a documented option" in run.stdout
+
+
+@pytest.mark.only("npu")
 def test_cpu_only_build_needs_no_toolkit(tmp_path):
     run = build(tmp_path, TSA_CPU_ONLY="1", ASCEND_HOME_PATH="")
     assert run.returncode == 0, run.stderr

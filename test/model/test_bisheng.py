@@ -71,6 +71,18 @@ def test_types_that_the_chip_lacks_do_not_compile(tmp_path):
     assert ("failed: Add: unsupported type" in errors) == (CHIP == "a2")
 
 
+@pytest.mark.parametrize(("kib", "fits"), [(31, True), (33, False)])
+def test_a_kernel_must_fit_the_stack(kib, fits, tmp_path):
+    source = tmp_path / "stack.asc"
+    body = f"volatile char bytes[{kib} << 10]; bytes[i] = 0;"
+    source.write_text(f"__global__ __vector__ void k(int i) {{ {body} }}")
+
+    result = bisheng(*FLAGS, source, "-o", tmp_path / "k.so")
+
+    assert (result.returncode == 0) == fits
+    assert ("larger than 32768 bytes" in result.stderr) != fits
+
+
 def test_a_kernel_for_the_other_chip_is_refused(tmp_path):
     other = 3510 if CHIP == "a2" else 2201
     source, output = tmp_path / "k.cpp", tmp_path / "k.so"

@@ -31,6 +31,9 @@ COMPILE_FLAGS = [
     *("-Werror=narrowing", "-Werror=return-type"),  # GCC only warns; bisheng is a clang
 ]
 
+# A core's stack is 32 KiB. The host's frames are only an estimate of the chip's.
+DEVICE_FLAGS = ["-O3", "-Werror=frame-larger-than=32768"]
+
 # ThreadSanitizer's instrumentation reports each load and store. The model's hooks take the calls.
 INSTRUMENT = ["-fsanitize=thread", "--param=tsan-instrument-func-entry-exit=0", "-fno-plt"]
 ACCESS_SIZES = (1, 2, 4, 8, 16, "_range")
@@ -175,7 +178,8 @@ def build(job: Job, scratch: Path) -> None:
     for index, source in enumerate(job.sources):
         unit = scratch / str(index)
         unit.mkdir()
-        device = compile_pass(job, source, unit / "device", ["-O3", f"-D__NPU_ARCH__={job.arch}"])
+        flags = [*DEVICE_FLAGS, f"-D__NPU_ARCH__={job.arch}"]
+        device = compile_pass(job, source, unit / "device", flags)
         host = compile_pass(job, source, unit / "host", ["-O0"])
         # Both passes define the same symbols. Make the device's private, inline functions included.
         private = unit / "private.o"
