@@ -7,6 +7,18 @@
 #include "csrc/portable/banded_factor.h"
 
 namespace tsa::banded {
+namespace {
+
+// Expanded operands can be of any size. This leaves room for strides and for a factor's extra rows.
+void check_addressable(const char* op, c10::SymIntArrayRef shape) {
+  double span = 1;
+  for (const c10::SymInt& size : shape)
+    span *= std::max<int64_t>(size.maybe_as_int().value_or(1), 1);
+  TORCH_CHECK_VALUE(span < 0x1p62, op, ": the arguments broadcast to shape ", shape,
+                    "; it must have fewer than 2^62 entries to be indexed");
+}
+
+}  // namespace
 
 c10::SymDimVector check_operands(const char* op, c10::ArrayRef<Argument> operands) {
   const Argument& last = operands.back();
@@ -29,6 +41,7 @@ c10::SymDimVector check_operands(const char* op, c10::ArrayRef<Argument> operand
     }
   }
   check_floating(op, last);
+  check_addressable(op, shape);
   return shape;
 }
 

@@ -48,7 +48,7 @@ c10::SymDimVector check_product(const ProductCall& call) {
   check_scalar(op, "alpha", call.alpha, dtype);
   check_scalar(op, "beta", call.beta, dtype);
 
-  TORCH_CHECK_VALUE(is_expected(call.crow.sym_size(0), call.rows + 1) &&
+  TORCH_CHECK_VALUE(is_expected(call.crow.sym_size(0) - 1, call.rows) &&
                         call.columns.sym_ge(0).expect_true(__FILE__, __LINE__),
                     op, ": size is [", call.rows, ", ", call.columns, "] and crow has ",
                     call.crow.sym_size(0),

@@ -19,7 +19,9 @@ from ._bands import (
     system_axis,
     systems_first,
 )
+from ._batching import check_batches
 from ._native import ops
+from ._scalars import check_tensor
 from ._sharding import needs_split
 
 _solve, _matvec = ops._banded_solve.default, ops._banded_matvec.default
@@ -39,6 +41,7 @@ def solve_banded(
     number, a 1-D tensor, or a tensor laid out like `b`. With `periodic`, columns wrap around.
     """
     bands = checked_list("solve_banded", bands)
+    check_tensor("solve_banded", "b", b)
     if needs_split(b, *bands):
         return _sharded_banded.apply_bands(
             solve_banded, "b", bands, b, dim, periodic=periodic, transpose=transpose
@@ -60,6 +63,7 @@ def banded_matvec(
 ) -> Tensor:
     """`A x`, or `A^T x`, with the arguments of `solve_banded`."""
     bands = checked_list("banded_matvec", bands)
+    check_tensor("banded_matvec", "x", x)
     if needs_split(x, *bands):
         return _sharded_banded.apply_bands(
             banded_matvec, "x", bands, x, dim, periodic=periodic, transpose=transpose
@@ -88,6 +92,7 @@ class BandedFactor:
 
     def solve(self, b: Tensor, *, transpose: bool = False) -> Tensor:
         """As `solve_banded` with the factored bands. Its backward pass reuses the factor too."""
+        check_tensor("solve", "b", b)
         if needs_split(self._factor, b):
             return _sharded_banded.solve(self, b, transpose)
         first, own_rank = self._bands[0], self._bands[0].dim()
@@ -102,6 +107,8 @@ class BandedFactor:
         if missing:
             bands = [band[(slice(None), *missing)] for band in bands]
             factor = factor[(slice(None), slice(None), *missing)]
+        if len(bands) == 1:
+            check_batches("solve", "b", b.movedim(axis, 0).shape[1:], first.shape[1:])
         if len(bands) == 1 or first.dtype != self._dtype:
             check_kinds("solve", [first.new_empty(0, dtype=self._dtype)], b, "b")
         if first.dtype == self._dtype:
@@ -131,7 +138,7 @@ def factor_banded(bands: Sequence[Band], *, dim: int = -1, periodic: bool = Fals
         for band in bands
     ]
     like, m = infer_size(op, copies, dim, periodic)
-    copies, wide = _keeping_numbers_exact(copies, like)
+    copies, wide = _keeping_bands_exact(copies, like, m, periodic)
     matrix = normalise(op, copies, wide, m, dim if like.dim() > 1 else -1, periodic)
     check_kinds(op, matrix, wide, "another band")
     folds = periodic and len(matrix) > 1
@@ -147,12 +154,15 @@ def _three_or_more(bands: Sequence[Tensor]) -> Sequence[Tensor]:
     return zero, bands[0], zero
 
 
-def _keeping_numbers_exact(bands: list[Band], like: Tensor) -> tuple[list[Band], Tensor]:
-    """Widens a half-precision call that has numbers for bands, which would otherwise be rounded."""
+def _keeping_bands_exact(
+    bands: list[Band], like: Tensor, m: int, periodic: bool
+) -> tuple[list[Band], Tensor]:
+    """Widens a half-precision call that would round numbers, or sums of slots that coincide."""
     if like.dtype not in HALF_TYPES:
         return bands, like
     dtypes = [band.dtype for band in bands if isinstance(band, Tensor) and band.dim() > 0]
-    if len(dtypes) == len(bands) or any(dtype != like.dtype for dtype in dtypes):
+    is_exact = len(dtypes) == len(bands) and not (periodic and m < len(bands))
+    if is_exact or any(dtype != like.dtype for dtype in dtypes):
         return bands, like
     return [cast(band, torch.float32) for band in bands], like.float()
 
@@ -160,8 +170,8 @@ def _keeping_numbers_exact(bands: list[Band], like: Tensor) -> tuple[list[Band],
 def _operands(
     op: str, name: str, bands: list[Band], vector: Tensor, dim: int, periodic: bool
 ) -> tuple[list[Tensor], Tensor]:
-    given, vector = _keeping_numbers_exact(bands, vector)
     m = vector.shape[system_axis(op, name, vector.dim(), dim)]
+    given, vector = _keeping_bands_exact(bands, vector, m, periodic)
     matrix = normalise(op, given, vector, m, dim, periodic)
     if periodic or len(matrix) == 1:
         check_kinds(op, matrix, vector, name)

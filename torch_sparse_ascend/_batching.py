@@ -7,6 +7,16 @@ import torch
 from torch import Tensor
 
 
+def check_batches(op: str, name: str, own: Sequence[int], others: Sequence[int]) -> None:
+    """For plain arithmetic, whose own error would name neither the op nor the argument."""
+    pairs = zip(reversed(own), reversed(others), strict=False)
+    if any(a != b and a != 1 and b != 1 for a, b in pairs):
+        raise ValueError(
+            f"{op}: {name} has batch axes {list(own)}; they must broadcast with the other "
+            f"arguments', {list(others)}"
+        )
+
+
 def map_over_first_axis(*operands: tuple[Tensor | None, int | None, int]) -> list[Tensor | None]:
     """For a vmap rule: takes (tensor, mapped axis, own axes) and makes that axis the first one."""
     rank = max(t.dim() - (axis is not None) - own for t, axis, own in operands if t is not None)

@@ -18,8 +18,13 @@ def from_numpy(value: Any) -> Any:
     return torch.as_tensor(value) if torch.compiler.is_compiling() else value.item()
 
 
+def check_tensor(op: str, name: str, value: Any) -> None:
+    if not isinstance(value, Tensor):
+        raise TypeError(f"{op}: {name} is a {type(value).__name__}; it must be a tensor")
+
+
 def is_number(scalar: Scalar, number: int) -> bool:
-    return not isinstance(scalar, Tensor) and scalar == number
+    return isinstance(scalar, int | float | complex) and scalar == number
 
 
 def check_real(op: str, name: str, scalar: Scalar, dtype: torch.dtype) -> None:
@@ -32,6 +37,12 @@ def check_real(op: str, name: str, scalar: Scalar, dtype: torch.dtype) -> None:
 def checked_scalar(op: str, name: str, scalar: Scalar, dtype: torch.dtype) -> Scalar:
     """The scalar in a form that scales a tensor of `dtype` without changing that."""
     is_tensor = isinstance(scalar, Tensor)
+    if not is_tensor and not isinstance(
+        scalar, int | float | complex | torch.SymInt | torch.SymFloat
+    ):
+        raise TypeError(
+            f"{op}: {name} is a {type(scalar).__name__}; it must be a number or a 0-d tensor"
+        )
     if isinstance(scalar, Tensor) and scalar.dim() != 0:
         raise ValueError(
             f"{op}: {name} has shape {list(scalar.shape)}; it must be a number or a 0-d tensor"
@@ -41,4 +52,6 @@ def checked_scalar(op: str, name: str, scalar: Scalar, dtype: torch.dtype) -> Sc
         return scalar
     if scalar.is_floating_point() if is_tensor else scalar % 1 != 0:  # type: ignore[union-attr, operator]
         raise ValueError(f"{op}: {name} is {scalar}; for {dtype} it must be a whole number")
+    if not is_tensor and not -(2**31) <= scalar < 2**31:  # type: ignore[operator]
+        raise ValueError(f"{op}: {name} is {scalar}; it must be in the range of {dtype}")
     return scalar if is_tensor else int(scalar)  # type: ignore[arg-type]

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from ._autocast import widened
+from ._batching import check_batches
 from ._native import ops
 from ._sharded_ops import map_entries
 from ._sharding import needs_split
@@ -76,6 +77,7 @@ class Sum(NamedTuple):
         if self.sources is not None and (a.is_floating_point() or a.is_complex()):
             total: Tensor = ops._add_entries.default(a, b, self.sources, *self.places)
             return total
+        check_batches("SparseMatrix sum", "b", b.shape[:-1], a.shape[:-1])
         first, second = (
             sum_at(widened(v), p, nnz, self.repeats)
             for v, p in zip((a, b), self.places, strict=True)

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from ._autocast import HALF_TYPES, product_dtype, solve_dtype
 from ._native import ops
-from ._scalars import Scalar, checked_scalar, from_numpy, is_number
+from ._scalars import Scalar, check_tensor, checked_scalar, from_numpy, is_number
 from ._sharded_ops import COLUMNS, ROWS, VECTORS
 from ._sharding import Split, needs_split, whole
 from ._sparse_matrix import SparseMatrix
@@ -51,6 +51,8 @@ def spmm(
 def sddmm(A: SparseMatrix | Tensor, a: Tensor, b: Tensor) -> Tensor:
     """The entries of `a @ b` at the pattern of `A`, as [*, nnz] in its entry order."""
     _check_sparse("sddmm", A)
+    check_tensor("sddmm", "a", a)
+    check_tensor("sddmm", "b", b)
     if b.dim() >= 2 and b.shape[-1] != A.shape[1]:
         raise ValueError(
             f"sddmm: b has shape {list(b.shape)}; it must be [*, p, {A.shape[1]}], with the "
@@ -106,6 +108,7 @@ def _product(
 
 
 def _check_y(op: str, y: Tensor, product: Tensor, dtype: torch.dtype) -> None:
+    check_tensor(op, "y", y)
     if y.shape == product.shape and y.dtype == dtype and y.device == product.device:
         return
     sizes = product.shape[-1 if op == "spmv" else -2 :]
@@ -132,6 +135,7 @@ def _scaled_product(
     transpose: bool,
     out_dtype: torch.dtype | None,
 ) -> Tensor:
+    check_tensor(op, "x", x)
     if needs_split(values, x, y, alpha, beta):
         axes = VECTORS if op == "spmv" else COLUMNS
         operands = {"x": (x, axes), "y": (y, axes), "values": (values, VECTORS)}

@@ -11,7 +11,7 @@ from torch.utils import _pytree
 
 from ._autocast import widened
 from ._native import ops
-from ._scalars import Scalar, checked_scalar, from_numpy
+from ._scalars import Scalar, check_tensor, checked_scalar, from_numpy
 from ._sharding import gathered
 from ._sparse_arithmetic import analyse_product, analyse_sum, check_operands, sum_at
 from ._sparse_layouts import BY_COLUMNS, check_layout, to_layout
@@ -19,7 +19,6 @@ from ._sparse_plan import (
     Orientation,
     Plan,
     SortedOrientation,
-    check_size,
     entry_rows,
     has_no_repeats,
     in_row_major_order,
@@ -61,6 +60,7 @@ class SparseMatrix:
         # torch.compile rebuilds a dataclass from its fields, by name.
         if _rows is None:
             (_rows, _columns), _values = take_apart(source)
+            check_values("SparseMatrix", "values", (_rows, _columns), _values)
             if (
                 isinstance(source, Tensor)
                 and source.layout != torch.strided
@@ -74,14 +74,14 @@ class SparseMatrix:
         cls, crow: Tensor, col: Tensor, values: Tensor, size: Sequence[int], *, index_base: int = 0
     ) -> SparseMatrix:
         """Rows may be unsorted, and repeated columns add. `values` is [*, nnz]."""
-        return _checked(plan_csr(crow, col, check_size(size), index_base), values)
+        return _checked(plan_csr(crow, col, size, index_base), values)
 
     @classmethod
     def from_coo(
         cls, row: Tensor, col: Tensor, values: Tensor, size: Sequence[int], *, index_base: int = 0
     ) -> SparseMatrix:
         """Entries may come in any order, which the matrix keeps. Repeated entries add."""
-        return _checked(plan_coo(row, col, check_size(size), index_base), values)
+        return _checked(plan_coo(row, col, size, index_base), values)
 
     @property
     def shape(self) -> torch.Size:
@@ -133,7 +133,7 @@ class SparseMatrix:
                 "matrix, with values [nnz], can be packed"
             )
         with outside_inference_mode():
-            snapshot = self._current_values().clone(memory_format=torch.contiguous_format)
+            snapshot = self._checked_values().clone(memory_format=torch.contiguous_format)
         return assemble(self._plan if snapshot.is_meta else pack(self._plan, snapshot), snapshot)
 
     def to(self, *args: Any, **kwargs: Any) -> SparseMatrix:
@@ -151,7 +151,7 @@ class SparseMatrix:
             # Summing repeats there takes a search for each place, so the empty ones are left out.
             return self.coalesce().to_dense()
         places = entry_rows(self._rows).mul_(columns).add_(self._rows.col)
-        values = self._rows.in_csr_order(self._current_values())
+        values = self._rows.in_csr_order(self._checked_values())
         flat = sum_at(values, places, rows * columns, repeats)
         return flat.reshape(*flat.shape[:-1], rows, columns)
 
@@ -180,12 +180,12 @@ class SparseMatrix:
 
         Each call analyses the pattern; a `SolvePlan` does that once.
         """
-        return solve_once(self._plan, self._current_values(), b, upper, unitriangular)
+        return solve_once(self._plan, self._checked_values(), b, upper, unitriangular)
 
     def __add__(self, other: SparseMatrix) -> SparseMatrix:
         if not isinstance(other, SparseMatrix):
             return NotImplemented
-        a, b = self._current_values(), other._current_values()
+        a, b = self._checked_values(), other._checked_values()
         check_operands("SparseMatrix sum", a, b)
         total = analyse_sum(self._plan, other._plan)
         return assemble(total.plan, total.apply(a, b))
@@ -290,8 +290,14 @@ class SparseMatrix:
                 )
         return self._values
 
-    def _coalesced(self, widen: bool = False) -> tuple[Plan, Tensor]:
+    def _checked_values(self) -> Tensor:
+        """The caller may have resized them since, which only the products check for themselves."""
         values = self._current_values()
+        check_values("SparseMatrix", "values", self._plan, values)
+        return values
+
+    def _coalesced(self, widen: bool = False) -> tuple[Plan, Tensor]:
+        values = self._checked_values()
         if isinstance(self._rows, SortedOrientation):
             return in_row_major_order(self._plan), self._rows.in_csr_order(values)
         total = analyse_sum(self._plan)
@@ -304,7 +310,8 @@ class SparseMatrix:
                 f"SparseMatrix multiple: the scalar is a {type(scalar).__name__}; it must be a "
                 "number or a 0-d tensor. For a matrix product, use @"
             )
-        scalar = checked_scalar("SparseMatrix multiple", "the scalar", scalar, self.dtype)
+        dtype = torch.float32 if op is torch.div and self.dtype == torch.int32 else self.dtype
+        scalar = checked_scalar("SparseMatrix multiple", "the scalar", scalar, dtype)
         # Half types round once, at the end.
         plan, values = self._coalesced(widen=True)
         scaled = op(values, scalar)
@@ -322,8 +329,7 @@ def assemble(plan: Plan, values: Tensor) -> SparseMatrix:
 
 def check_values(op: str, name: str, plan: Plan, values: Tensor) -> None:
     col = plan[0].col
-    if not isinstance(values, Tensor):
-        raise TypeError(f"{op}: {name} is a {type(values).__name__}; it must be a tensor")
+    check_tensor(op, name, values)
     if values.shape[-1:] != col.shape:
         raise ValueError(
             f"{op}: {name} has shape {list(values.shape)}; it must be [*, {len(col)}], one "

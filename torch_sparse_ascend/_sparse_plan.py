@@ -12,6 +12,7 @@ from ._sharded_ops import map_entries
 from ._sharding import gathered, needs_split
 
 INT32_LIMIT = 2**31 - 1
+_SIZE_LIMIT = 2**60
 
 
 class Orientation(NamedTuple):
@@ -93,8 +94,13 @@ def outside_inference_mode() -> Iterator[None]:
 
 
 def check_size(size: Sequence[int]) -> tuple[int, int]:
-    if len(size) != 2 or min(size) < 0:
+    if len(size) != 2 or min(size) < 0 or any(n % 1 != 0 for n in size):
         raise ValueError(f"SparseMatrix: size is {list(size)}; it must be [rows, columns]")
+    if max(size) >= _SIZE_LIMIT:
+        raise ValueError(
+            f"SparseMatrix: size is {list(size)}; the analysis keeps an offset for each row and "
+            "column, so both must be below 2^60"
+        )
     return int(size[0]), int(size[1])
 
 
@@ -139,10 +145,11 @@ def plan_sorted(crow: Tensor, col: Tensor, columns: int, device: torch.device) -
 
 @outside_inference_mode()
 def plan_csr(
-    crow: Tensor, col: Tensor, size: tuple[int, int], base: int = 0, order: Tensor | None = None
+    crow: Tensor, col: Tensor, size: Sequence[int], base: int = 0, order: Tensor | None = None
 ) -> Plan:
+    size = check_size(size)
     if order is not None:
-        order = order.cpu()
+        order = order.cpu().contiguous()
         if not torch.equal(order.sort().values.long(), torch.arange(col.numel())):
             raise ValueError("SparseMatrix: the stored entry order is not a permutation")
     rows = Orientation(_on_host("crow", crow, base), _on_host("col", col, base), order)
@@ -161,7 +168,8 @@ def plan_csr(
 
 
 @outside_inference_mode()
-def plan_coo(row: Tensor, col: Tensor, size: tuple[int, int], base: int = 0) -> Plan:
+def plan_coo(row: Tensor, col: Tensor, size: Sequence[int], base: int = 0) -> Plan:
+    size = check_size(size)
     host = {"row": _on_host("row", row, base), "col": _on_host("col", col, base)}
     device = _check_one_device(row=row, col=col)
     if row.dim() != 1 or row.shape != col.shape:

@@ -13,6 +13,7 @@ from ._autocast import promote_halves, register_autocast, solve_dtype, widened
 from ._autograd import MaybeTensors, add_all, may_be_differentiated, register_derivatives
 from ._batching import fold_shared_axes, map_over_first_axis
 from ._native import library, ops
+from ._scalars import check_tensor
 from ._sparse_arithmetic import Sum, analyse_sum
 from ._sparse_plan import (
     Orientation,
@@ -47,8 +48,7 @@ class Solve(NamedTuple):
     coalescing: Sum | None
 
     def apply(self, values: Tensor, b: Tensor, transpose: bool = False) -> Tensor:
-        if not isinstance(b, Tensor):
-            raise TypeError(f"solve_triangular: b is a {type(b).__name__}; it must be a tensor")
+        check_tensor("solve_triangular", "b", b)
         own, other = self.schedules[:: -1 if transpose else 1]
         dtype = solve_dtype(b)
         if self.coalescing is not None and solve_dtype(values) == dtype:

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from ._sharding import gathered
 from ._sparse_layouts import BLOCK_LAYOUTS
-from ._sparse_plan import Plan, check_size, entry_rows, outside_inference_mode, plan_coo, plan_csr
+from ._sparse_plan import Plan, entry_rows, outside_inference_mode, plan_coo, plan_csr
 
 
 class _StoredValues(torch.autograd.Function):
@@ -91,9 +91,14 @@ def _from_blocks(
     compressed: Tensor, plain: Tensor, blocks: Tensor, size: tuple[int, int], by_columns: bool
 ) -> tuple[Plan, Tensor]:
     """Keeps every entry of each block, zeros too, in row-major order."""
-    _, height, width = blocks.shape
+    count, height, width = blocks.shape
+    if (count,) != plain.shape or not height * width or size[0] % height or size[1] % width:
+        raise ValueError(
+            f"SparseMatrix: the blocks have shape {list(blocks.shape)}; there must be "
+            f"{plain.numel()}, one per index, of a size that divides the shape, {list(size)}"
+        )
     grid, step = (size[0] // height, size[1] // width), -1 if by_columns else 1
-    lines = plan_csr(compressed, plain, check_size(grid[::step]))[0].to("cpu")
+    lines = plan_csr(compressed, plain, grid[::step])[0].to("cpu")
     block_row, block_col = (t[:, None, None] for t in (entry_rows(lines), lines.col.long())[::step])
     row, col = (
         block_row * height + torch.arange(height)[:, None],
@@ -104,22 +109,31 @@ def _from_blocks(
     return plan_coo(row, col, size), blocks.flatten().index_select(0, order)
 
 
+def _copied(array: Any) -> Tensor:
+    """SciPy reorders its arrays in place during calls that only seem to read them."""
+    return torch.from_numpy(array.copy())
+
+
+def _borrowed(array: Any) -> Tensor:
+    """torch has no negative strides."""
+    return torch.as_tensor(array) if array.flags.c_contiguous else _copied(array)
+
+
 @outside_inference_mode()
 def _from_scipy(source: Any) -> tuple[Plan, Tensor]:
     if source.ndim != 2:
         raise ValueError(f"SparseMatrix: the matrix has shape {list(source.shape)}; it must be 2-D")
     if source.format == "bsr":
-        crow, col, blocks = map(torch.as_tensor, (source.indptr, source.indices, source.data))
+        crow, col, blocks = map(_borrowed, (source.indptr, source.indices, source.data))
         return _from_blocks(crow, col, blocks, source.shape, by_columns=False)
     if source.format in ("csr", "csc"):
         step = 1 if source.format == "csr" else -1
-        indices = map(torch.as_tensor, (source.indptr, source.indices[: source.nnz]))
+        indices = map(_borrowed, (source.indptr, source.indices[: source.nnz]))
         plan: Any = plan_csr(*indices, source.shape[::step])[::step]  # type: ignore[call-arg, arg-type]
     else:
         source = source.tocoo()
-        plan = plan_coo(torch.as_tensor(source.row), torch.as_tensor(source.col), source.shape)
-    # A copy, since SciPy reorders its arrays in place during calls that only seem to read them.
-    return plan, torch.tensor(source.data[: source.nnz])
+        plan = plan_coo(_borrowed(source.row), _borrowed(source.col), source.shape)
+    return plan, _copied(source.data[: source.nnz])
 
 
 def take_apart(source: Any) -> tuple[Plan, Tensor]:

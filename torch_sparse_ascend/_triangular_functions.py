@@ -10,7 +10,7 @@ from torch._ops import OpOverload
 
 from ._autocast import HALF_TYPES, product_dtype, solve_dtype
 from ._native import ops
-from ._scalars import Scalar, checked_scalar, from_numpy, is_number
+from ._scalars import Scalar, check_tensor, checked_scalar, from_numpy, is_number
 from ._sharded_ops import MATRICES, right_hand_side
 from ._sharding import Split, needs_split, whole
 
@@ -62,10 +62,12 @@ def triangular_solve(
 
 def _scaled(op: OpOverload, a: Tensor, b: Tensor, alpha: Scalar, **options: Any) -> Tensor:
     run: Callable[..., Tensor] = partial(op, **options)
+    name = "trmm" if op is _trmm else "triangular_solve"
+    check_tensor(name, "a", a)
+    check_tensor(name, "b", b)
     alpha = from_numpy(alpha)
     if is_number(alpha, 1):
         return run(a, b)
-    name = "trmm" if op is _trmm else "triangular_solve"
     if needs_split(a, b, alpha):
         axes = right_hand_side(b, options["left"])
         split = Split(name, {"b": (b, axes), "a": (a, MATRICES), "alpha": (alpha, whole)})

@@ -14,7 +14,7 @@ from . import _sharded_banded
 from ._autocast import solve_dtype, widened
 from ._bands import as_scalar, check_rank, interleave, system_axis, systems_first
 from ._native import library, ops
-from ._scalars import from_numpy
+from ._scalars import check_tensor, from_numpy
 from ._sharding import needs_split
 
 # A check that compiles and maps. It returns 0 so that a graph has a reason to keep it.
@@ -116,6 +116,7 @@ def whittaker(
     NaN in `y` is a missing value. `lam` is a number, or a tensor that broadcasts against `y` with
     size 1 along `dim`. `weights` is laid out like `y`, or is 1-D and runs along `dim`.
     """
+    check_tensor("whittaker", "y", y)
     if needs_split(y, lam, weights):
         return _sharded_banded.smooth(whittaker, y, lam, weights, dim)
     axis = system_axis("whittaker", "y", y.dim(), dim)

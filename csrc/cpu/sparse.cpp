@@ -53,6 +53,9 @@ at::Tensor pack(const at::Tensor& crow, const at::Tensor& col, const at::Tensor&
   return packed;
 }
 
+// An empty output may have any number of groups. Without them, a kernel only checks the pattern.
+int64_t groups_to_fill(int64_t groups, const at::Tensor& out) { return out.numel() ? groups : 0; }
+
 void multiply(const sparse::Product& product) {
   // With fewer columns, scattering rows of x is cheaper than gathering the values.
   constexpr int64_t kWidthWorthGathering = 16;
@@ -64,7 +67,7 @@ void multiply(const sparse::Product& product) {
                     /*order=*/nullptr,
                     product.x.const_data_ptr(),
                     product.out.data_ptr(),
-                    product.groups,
+                    groups_to_fill(product.groups, product.out),
                     product.width,
                     product.x_is_shared};
 
@@ -93,7 +96,7 @@ void sample(const sparse::Sample& sample) {
                          sample.a.const_data_ptr(),
                          sample.b.const_data_ptr(),
                          sample.out.data_ptr(),
-                         sample.groups,
+                         groups_to_fill(sample.groups, sample.out),
                          sample.depth};
   with_active_isa([&]<Isa isa>() { sparse_sample<isa>(raw); });
 }

@@ -165,6 +165,21 @@ def test_numbers_are_not_rounded_to_a_half_type(device):
     assert_close(tsa.banded_matvec([0, 1e5, 0], b.half() / 128), torch.full((64,), 1e5 / 128))
 
 
+def test_slots_that_coincide_are_not_added_in_a_half_type(device):
+    # The matrix is [[257, 256], [256, 257]], and bfloat16 has no 257.
+    ones = torch.ones(2, dtype=torch.bfloat16, device=device)
+    bands = [256 * ones, 128 * ones, ones, 128 * ones, 0 * ones]
+    b = torch.tensor([1, -1]).to(ones)
+    assert_close(tsa.solve_banded(bands, b, periodic=True), [1, -1])
+    assert_close(tsa.factor_banded(bands, periodic=True).solve(b), [1, -1])
+
+
+def test_a_diagonal_factor_checks_batch_axes(device):
+    factor = tsa.factor_banded([torch.ones(2, 4, device=device)])
+    with pytest.raises(ValueError, match=r"solve: b has batch axes \[3\]; they must broadcast"):
+        factor.solve(torch.ones(3, 4, device=device))
+
+
 def test_a_diagonal_matrix_keeps_its_rows_apart(device):
     d, b = on(device, torch.full((3,), 2.0), torch.tensor([1, math.inf, 1]))
     assert tsa.banded_matvec([d], b).tolist() == [2, math.inf, 2]

@@ -271,6 +271,10 @@ def test_errors(device):
         assert "torch.float16" in message_of(TypeError, operation, A, B.to(torch.float16))
         assert "b is on meta" in message_of(ValueError, operation, A, B.to("meta"))
     assert "b has shape [1]" in message_of(ValueError, tsa.SumPlan(A, A), A.values, A.values[:1])
+    repeats = drawn(3, 4, device, 2)
+    assert "b has batch axes [3]" in message_of(
+        ValueError, operator.add, repeats, drawn(3, 4, device, 3)
+    )
     assert "use @" in message_of(TypeError, operator.mul, A, A)
     assert "has shape [4]" in message_of(ValueError, operator.mul, A, torch.ones(4))
     assert "is complex" in message_of(TypeError, operator.mul, 1j, A)

@@ -242,3 +242,45 @@ def test_constructors(arguments):
         message_of(ValueError, tsa.SparseMatrix, torch.ones(2, 2).to_sparse(1)),
         """SparseMatrix: the matrix is hybrid; each of its entries must be one number""",
     )
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda A: A.solve_triangular(A.values.new_ones(3), upper=True),
+        lambda A: A.solve_triangular(A.values.new_ones(3, 2), upper=True),
+        lambda A: A @ A.values.new_ones(3),
+        lambda A: A.packed(),
+        lambda A: A.to_torch(),
+        lambda A: A.to_dense(),
+        lambda A: A.T.coalesce(),
+        lambda A: 2 * A,
+        lambda A: A + A,
+        lambda A: A @ A,
+    ],
+)
+def test_values_that_shrank_after_construction(use, device):
+    diagonal, values = torch.arange(3, device=device), torch.ones(3, device=device)
+    A = tsa.SparseMatrix.from_coo(diagonal, diagonal, values, (3, 3))
+    values.data = values[:1].clone()
+    with pytest.raises(ValueError, match=r"has shape \[1\]; it must be \[\*, 3\]"):
+        use(A)
+
+
+@pytest.mark.parametrize("shape", [(2, 1, 1), (1, 2, 2), (1, 3, 2), (1, 0, 0)])
+def test_blocks_that_do_not_fit(shape):
+    indices = torch.tensor([0, 1]), torch.tensor([0])
+    source = torch.sparse_bsr_tensor(*indices, torch.ones(shape), (3, 3), check_invariants=False)
+    with pytest.raises(ValueError, match=r"there must be 1, .* divides the shape, \[3, 3\]"):
+        tsa.SparseMatrix(source)
+
+
+def test_sizes_and_integer_scalars_are_never_rounded(arguments):
+    crow, col, values, x = arguments
+    with pytest.raises(ValueError, match=r"size is \[2, 3.5\]"):
+        tsa.SparseMatrix.from_csr(crow, col, values, (2, 3.5))
+    A = tsa.SparseMatrix.from_csr(crow, col, values.int(), (2, 3))
+    for scale in (lambda c: c * A, lambda c: tsa.spmv(A, x.int(), alpha=c)):
+        with pytest.raises(ValueError, match=r"is 2147483648; it must be in the range of"):
+            scale(2**31)
+    assert (A / 0.5).values.tolist() == (2 * A).values.tolist()

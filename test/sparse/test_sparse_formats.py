@@ -115,3 +115,13 @@ def test_errors(layout):
     assert "is batched" in message_of(ValueError, tsa.SparseMatrix, batched)
     hybrid = DENSE[..., None].to_sparse(layout=layout, blocksize=(2, 3), dense_dim=1)
     assert "is hybrid" in message_of(ValueError, tsa.SparseMatrix, hybrid)
+
+
+def test_scipy_arrays_may_run_backwards():
+    data, indices = (torch.arange(3).numpy()[::-1] for _ in range(2))
+    for source in (
+        sparse.coo_array((data, (indices, indices))),
+        sparse.csr_array((data, indices, [0, 1, 2, 3])),
+        sparse.bsr_array((data[:, None, None], indices, [0, 1, 2, 3])),
+    ):
+        assert tsa.SparseMatrix(source).to_dense().tolist() == source.toarray().tolist()
