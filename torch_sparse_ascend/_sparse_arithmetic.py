@@ -58,6 +58,15 @@ def check_operands(op: str, a: Tensor, b: Tensor) -> None:
         raise ValueError(f"{op}: a is on {a.device} but b is on {b.device}; move one with .to")
 
 
+def check_summands(a: Tensor, b: Tensor) -> None:
+    if a.dtype != b.dtype:
+        raise TypeError(
+            f"SparseMatrix sum: b has dtype {b.dtype} but a has {a.dtype}; they must have one dtype"
+        )
+    if a.dim() > 1:
+        check_batches("SparseMatrix sum", "b", b.shape[:-1], a.shape[:-1])
+
+
 class Sum(NamedTuple):
     plan: Plan
     places: tuple[Tensor, Tensor]
@@ -69,15 +78,10 @@ class Sum(NamedTuple):
         nnz = self.plan[0].col.shape[0]
         if b is None:
             return sum_at(a, self.places[0], nnz, self.repeats)
-        if a.dtype != b.dtype:
-            raise TypeError(
-                f"SparseMatrix sum: b has dtype {b.dtype} but a has {a.dtype}; they must have one "
-                "dtype"
-            )
+        check_summands(a, b)
         if self.sources is not None and (a.is_floating_point() or a.is_complex()):
             total: Tensor = ops._add_entries.default(a, b, self.sources, *self.places)
             return total
-        check_batches("SparseMatrix sum", "b", b.shape[:-1], a.shape[:-1])
         first, second = (
             sum_at(widened(v), p, nnz, self.repeats)
             for v, p in zip((a, b), self.places, strict=True)

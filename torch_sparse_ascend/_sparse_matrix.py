@@ -13,7 +13,7 @@ from ._autocast import widened
 from ._native import ops
 from ._scalars import Scalar, check_tensor, checked_scalar, from_numpy
 from ._sharding import gathered
-from ._sparse_arithmetic import analyse_product, analyse_sum, check_operands, sum_at
+from ._sparse_arithmetic import analyse_product, analyse_sum, check_operands, check_summands, sum_at
 from ._sparse_layouts import BY_COLUMNS, check_layout, to_layout
 from ._sparse_plan import (
     Orientation,
@@ -172,7 +172,7 @@ class SparseMatrix:
         matrix = self.T if layout in BY_COLUMNS else self
         if not isinstance(matrix._rows, SortedOrientation) or matrix._rows.order is None:
             matrix = matrix.coalesce()
-        values = gathered(matrix._rows.in_csr_order(matrix._current_values()))
+        values = gathered(matrix._rows.in_csr_order(matrix._checked_values()))
         return to_layout(matrix._rows, values, self.shape, layout, blocksize)
 
     def solve_triangular(self, b: Tensor, *, upper: bool, unitriangular: bool = False) -> Tensor:
@@ -193,6 +193,7 @@ class SparseMatrix:
     def __sub__(self, other: SparseMatrix) -> SparseMatrix:
         if not isinstance(other, SparseMatrix):
             return NotImplemented
+        check_summands(self._values, other._values)
         return self + other.with_values(-other._current_values())
 
     def __mul__(self, scalar: Scalar) -> SparseMatrix:

@@ -269,6 +269,7 @@ def test_errors(device):
     assert "shapes [3, 4] and [3, 4]" in message_of(ValueError, operator.matmul, A, A)
     for operation, B in ((operator.sub, A), (operator.matmul, A.T)):
         assert "torch.float16" in message_of(TypeError, operation, A, B.to(torch.float16))
+        assert "torch.bool" in message_of(TypeError, operation, A, B.to(torch.bool))
         assert "b is on meta" in message_of(ValueError, operation, A, B.to("meta"))
     assert "b has shape [1]" in message_of(ValueError, tsa.SumPlan(A, A), A.values, A.values[:1])
     repeats = drawn(3, 4, device, 2)
