@@ -43,10 +43,15 @@ SIMT_KERNELS = "csrc/simt/kernels/*.cu"
 
 # In link order: an inline function that several objects share is taken from the first, so the
 # first must run on every CPU.
-INSTRUCTION_SETS = {"DEFAULT": ""}
-if platform.machine() == "x86_64":
-    INSTRUCTION_SETS["AVX2"] = "-mavx2 -mfma -mf16c -mprfchw"
-    INSTRUCTION_SETS["AVX512"] = "-mavx512f -mavx512bw -mavx512vl -mavx512dq -mfma -mf16c -mprfchw"
+INSTRUCTION_SETS = {
+    "x86_64": {
+        "DEFAULT": "",
+        "AVX2": "-mavx2 -mfma -mf16c -mprfchw",
+        "AVX512": "-mavx512f -mavx512bw -mavx512vl -mavx512dq -mfma -mf16c -mprfchw",
+    },
+    # GCC's early scheduling, which is off on x86, hoists loads until register tiles spill.
+    "aarch64": {"DEFAULT": "-fno-schedule-insns"},
+}
 
 
 @dataclass(frozen=True)
@@ -164,11 +169,16 @@ def compile_all(plan: ninja.Writer, pattern: str, folder: str, flags: str = "") 
     return objects
 
 
-def plan_core(plan: ninja.Writer) -> list[str]:
+def compile_core(plan: ninja.Writer, machine: str) -> list[str]:
     objects = compile_all(plan, "csrc/*.cpp", "core") + compile_all(plan, "csrc/cpu/*.cpp", "core")
-    for name, flags in INSTRUCTION_SETS.items():
+    for name, flags in INSTRUCTION_SETS.get(machine, {"DEFAULT": ""}).items():
         flags += f" -DCPU_CAPABILITY={name} -DCPU_CAPABILITY_{name}"
         objects += compile_all(plan, "csrc/cpu/kernels/*.cpp", name, flags)
+    return objects
+
+
+def plan_core(plan: ninja.Writer) -> list[str]:
+    objects = compile_core(plan, platform.machine())
     return plan.build("_core.so", "link", objects, variables={"flags": "-Wl,-soname,_core.so"})
 
 
@@ -289,9 +299,10 @@ class BuildWithNinja(build_ext):
         (package / "_build.json").write_text(json.dumps(build))
 
 
-setup(
-    # Marks the wheel as platform-specific; BuildWithNinja knows the sources.
-    ext_modules=[Extension(f"{PACKAGE}._core", sources=[])],
-    cmdclass={"build_ext": BuildWithNinja},
-    install_requires=["torch=={}.{}.*".format(*torch.__version__.split("."))],
-)
+if __name__ == "__main__":
+    setup(
+        # Marks the wheel as platform-specific; BuildWithNinja knows the sources.
+        ext_modules=[Extension(f"{PACKAGE}._core", sources=[])],
+        cmdclass={"build_ext": BuildWithNinja},
+        install_requires=["torch=={}.{}.*".format(*torch.__version__.split("."))],
+    )

@@ -13,10 +13,13 @@ void convert(const From* from, To* to, int64_t count) {
   constexpr int64_t kFloats = Vectorized<float>::size();
   int64_t i = 0;
   if constexpr (c10::is_reduced_floating_point_v<From>) {
+    // On aarch64 it is load_to_float that goes one by one, and the copy below that vectorises.
+#ifndef __aarch64__
     for (Vectorized<float> wide; i + kFloats <= count; i += kFloats) {
       at::vec::load_to_float(from + i, wide);
       wide.store(to + i);
     }
+#endif
   } else if constexpr (c10::is_reduced_floating_point_v<To>) {
     for (; i + 2 * kFloats <= count; i += 2 * kFloats) {
       at::vec::convert_from_float<To>(Vectorized<float>::loadu(from + i),
