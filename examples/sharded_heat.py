@@ -9,6 +9,7 @@ Usage: torchrun --standalone --nproc-per-node 2 examples/sharded_heat.py [--devi
 
 import argparse
 import os
+import sys
 
 import torch
 import torch.distributed as dist
@@ -86,9 +87,11 @@ def main() -> None:
         print(f"{mesh.size()} ranks. Fitted conductivity: {r:.4f} (true: 0.3)")
         print(f"Steady-state residual: {relative:.1e}")
         print(f"Entries of x received in a product: {A.traffic[1]} of {A.shape[1]}")
-    # gloo aborts if Python exits while it is still releasing a collective's tensors.
     dist.barrier()
     dist.destroy_process_group()
+    # A gloo thread that releases a tensor while Python shuts down aborts the process.
+    sys.stdout.flush()
+    os._exit(0)
 
 
 if __name__ == "__main__":

@@ -44,7 +44,10 @@ def fold_bands(bands: Sequence[Tensor]) -> list[Tensor]:
     column = (row + torch.arange(-k, k + 1, device=device)[:, None]) % max(m, 1)
     slot = ((_place_of(column, m) - _place_of(row, m) + 2 * k) * m + _place_of(row, m)).reshape(-1)
     if m <= 2 * k:
-        folded = entries.new_zeros(slots, *batch).index_add(0, slot, entries[:-1])
+        # No two slots of one band coincide, so the order of each sum is fixed on every device.
+        folded = entries.new_zeros(slots, *batch)
+        for band, places in zip(full, slot.view(2 * k + 1, m).unbind(), strict=True):
+            folded = folded.index_add(0, places, band)
     else:
         # With nothing to add, gathering is several times faster. The last entry is the zero.
         source = slot.new_full((slots,), slot.shape[0])

@@ -215,7 +215,7 @@ class RowShardedMatrix:
 
     def _multiply(self, block: SparseMatrix, x: Tensor, axis: int) -> Tensor:
         halo = self._halo
-        outgoing = x.index_select(axis, halo.sent)
+        outgoing = halo.picks.with_values(x.new_ones(halo.picks.nnz)) @ x
         incoming = self._exchange(outgoing, axis, halo.received_counts, halo.sent_counts)
         below, above = incoming.split(halo.columns[::2], axis)
         return block @ torch.cat([below, x, above], axis)
@@ -229,7 +229,9 @@ class RowShardedMatrix:
         below, own, above = parts
         outgoing = torch.cat([below, above], axis)
         incoming = self._exchange(outgoing, axis, halo.sent_counts, halo.received_counts)
-        return own.index_add(axis, halo.sent, incoming).to(dtype)
+        with torch.autocast(x.device.type, enabled=False):
+            returned = halo.picks.with_values(sums.new_ones(halo.picks.nnz)).T @ incoming
+        return (own + returned).to(dtype)
 
     def _exchange(
         self, outgoing: Tensor, axis: int, received: Sequence[int], sent: Sequence[int]

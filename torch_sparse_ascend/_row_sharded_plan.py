@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import torch
 from torch import Tensor
 
+from ._sparse_matrix import SparseMatrix
+
 if TYPE_CHECKING:
     from torch.distributed.device_mesh import DeviceMesh
 
@@ -20,7 +22,9 @@ class Halo(NamedTuple):
     A block's columns are those received from lower ranks, its own, and those from higher ranks.
     """
 
-    sent: Tensor  # places in this rank's shard of x, by receiving rank
+    # A row for each entry sent, by receiving rank, with a 1 at its place in this rank's shard of x.
+    # Unlike index_add, its transpose adds in a fixed order on every device.
+    picks: SparseMatrix
     sent_counts: tuple[int, ...]
     received_counts: tuple[int, ...]
     columns: tuple[int, int, int]
@@ -70,7 +74,12 @@ def plan_halo(needed: Tensor, counts: Tensor, own: range, mesh: DeviceMesh, dim:
     requested = exchange(needed.to(mesh.device_type), sent, received, mesh, dim)
     below = int((needed < own.start).sum())
     columns = below, len(own), len(needed) - below
-    return Halo(requested - own.start, tuple(sent), tuple(received), columns)
+    starts = torch.arange(len(requested) + 1, device=requested.device)
+    ones_sent = torch.ones(len(requested), device=requested.device)
+    picks = SparseMatrix.from_csr(
+        starts, requested - own.start, ones_sent, (len(requested), len(own))
+    )
+    return Halo(picks, tuple(sent), tuple(received), columns)
 
 
 @contextlib.contextmanager

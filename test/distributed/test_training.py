@@ -199,5 +199,5 @@ def test_example():
 @pytest.mark.only("cpu")
 def test_documentation(tmp_path):
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/distributed.md").read_text(), re.S)
-    (tmp_path / "page.py").write_text("\n".join(blocks))
+    (tmp_path / "page.py").write_text("\n".join([*blocks, "os._exit(0)"]))  # as in the example
     torchrun(tmp_path / "page.py")
