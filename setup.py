@@ -225,9 +225,9 @@ def plan_npu(plan: ninja.Writer, toolchain: AscendToolchain) -> list[str]:
 
 def cuda_targets() -> list[str]:
     """Those of TORCH_CUDA_ARCH_LIST or of the visible GPUs, or else code that any GPU compiles."""
-    from torch.utils.cpp_extension import _get_cuda_arch_flags
-
     if os.environ.get("TORCH_CUDA_ARCH_LIST") or torch.cuda.device_count() > 0:
+        from torch.utils.cpp_extension import _get_cuda_arch_flags
+
         return _get_cuda_arch_flags()
     return ["-arch=compute_75"]
 

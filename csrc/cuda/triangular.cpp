@@ -26,8 +26,8 @@ Tensor with_contiguous_columns(const Tensor& matrix) {
   return column_pitch(matrix) ? matrix : matrix.mT().contiguous().mT();
 }
 
-// A row-major matrix is the column-major one of its transpose, so
-// for a row-major output this computes out^T = b^T T^T, with the triangle on the right.
+// A row-major matrix is the column-major one of its transpose, so for a row-major output this
+// computes out^T = b^T T^T, with the triangle on the right.
 template <class Scalar, class BlasScalar, class Trmm>
 void multiply_one(const Problem& p, Trmm trmm) {
   const bool is_left = column_pitch(p.out) != 0;

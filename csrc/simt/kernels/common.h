@@ -79,7 +79,8 @@ TSA_KERNEL_FN float widen(Half x) { return __half2float(x); }
 TSA_KERNEL_FN float widen(BFloat16 x) { return __bfloat162float(x); }
 
 template <class T>
-using Widened = std::conditional_t<sizeof(T) == 2, float, T>;
+using Widened =
+    std::conditional_t<std::is_same_v<T, Half> || std::is_same_v<T, BFloat16>, float, T>;
 
 // On the host, these call `use` with a null pointer to the type.
 template <class Use>
