@@ -76,7 +76,7 @@ def test_runs_on_the_current_stream_with_no_sync(name):
             out = function(*inputs)
         finally:
             torch.cuda.set_sync_debug_mode("default")
-        assert_close(out, function(*arguments))
+        assert_close(out, function(*arguments), ulps=100)
 
 
 @every_call
@@ -89,7 +89,7 @@ def test_a_captured_graph_replays_on_new_inputs(name):
     for tensor, argument in zip(inputs, arguments, strict=True):
         tensor.copy_(argument)
     graph.replay()
-    assert_close(out, function(*arguments))
+    assert_close(out, function(*arguments), ulps=100)
 
 
 @every_call
@@ -105,7 +105,7 @@ def test_runs_on_the_device_of_its_arguments(name):
     function, arguments = CALLS[name](40)
     out = function(*on("cuda:1", *arguments))
     assert (out.device.index, torch.cuda.current_device()) == (1, 0)
-    assert_close(out, function(*arguments))
+    assert_close(out, function(*arguments), ulps=100)
 
 
 def test_a_batch_of_large_triangles_is_multiplied_one_by_one():

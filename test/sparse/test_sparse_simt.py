@@ -70,6 +70,7 @@ def test_each_team_of_sddmm(depth, device):
     assert torch.equal(sampled.cpu(), (a[:, pattern.row] * b[:, pattern.col]).sum(-1))
 
 
+@pytest.mark.only("cuda")  # slow on the model, and the A2's run has the same sort
 def test_transposing_tells_apart_columns_that_float32_cannot(device):
     first = 2**24
     arrays = [0, 2, 3], [first + 1, first, first + 1], [1.0, 2, 4], [1.0, 10]
