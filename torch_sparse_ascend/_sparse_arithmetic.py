@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from ._autocast import widened
+from ._autocast import solve_dtype, widened
 from ._batching import check_batches
 from ._native import ops
 from ._sharded_ops import map_entries
@@ -59,7 +59,7 @@ def check_operands(op: str, a: Tensor, b: Tensor) -> None:
 
 
 def check_summands(a: Tensor, b: Tensor) -> None:
-    if a.dtype != b.dtype:
+    if a.dtype != b.dtype and solve_dtype(a) != solve_dtype(b):
         raise TypeError(
             f"SparseMatrix sum: b has dtype {b.dtype} but a has {a.dtype}; they must have one dtype"
         )
@@ -79,6 +79,9 @@ class Sum(NamedTuple):
         if b is None:
             return sum_at(a, self.places[0], nnz, self.repeats)
         check_summands(a, b)
+        if a.dtype != b.dtype:
+            # Under autocast one may come from a product.
+            a, b = widened(a), widened(b)
         if self.sources is not None and (a.is_floating_point() or a.is_complex()):
             total: Tensor = ops._add_entries.default(a, b, self.sources, *self.places)
             return total

@@ -66,6 +66,24 @@ def test_scaled_products_match_dense(draw):
 
 
 @for_drawn_cases
+def test_tensors_as_scalars_and_matrices_match_dense(draw):
+    (entries, batch, n), transpose = product_case(draw), draw.chance()
+    entries, layout = entries.coalesced()[0], draw.choice(LAYOUTS[:3])
+    used, values = entries.T if transpose else entries, draw.tensor(entries.nnz)
+    A = entries.matrix(draw).with_values(values).to_torch(layout)
+    A = A if layout == torch.sparse_csr else tsa.SparseMatrix(A).to("cpu")
+    x, y = (draw.tensor(*draw.within(batch), size, n) for size in used.size[::-1])
+    Comparison(
+        draw,
+        lambda x, y, alpha, beta: tsa.spmm(A, x, y, alpha=alpha, beta=beta, transpose=transpose),
+        lambda x, y, alpha, beta: alpha * used.times(wide(values), x) + beta * y,
+        [x, y, draw.tensor(), draw.tensor()],
+        linear=(0, 1),
+        ulps=ulps_for(entries),
+    ).check()
+
+
+@for_drawn_cases
 def test_matrix_products_match_dense(draw):
     (entries, batch, n), is_packed = product_case(draw), draw.chance()
     A, side = entries.matrix(draw), draw.choice(["A", "A", "T", "H", "left"])

@@ -225,6 +225,15 @@ def test_opcheck():
     opcheck(ops._sampled_product.default, (*values, *tsa.ProductPlan(A, B)._product.patterns))
 
 
+@pytest.mark.parametrize("form", ["sorted", "repeats"])
+def test_a_sum_of_mixed_dtypes_promotes_under_autocast(form, device):
+    A = drawn(5, 5, device, form=form)
+    with torch.autocast(device, torch.bfloat16):
+        square, difference = A @ A, A - A @ A
+    assert (square.dtype, difference.dtype) == (torch.bfloat16, torch.float32)
+    assert_close(difference.to_dense(), dense(A) - dense(square))
+
+
 def test_autocast(device):
     A = drawn(6, 6, device, form="sorted")
     with torch.autocast(device, dtype=torch.bfloat16):
