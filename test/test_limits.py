@@ -79,7 +79,7 @@ TOO_LARGE = {
     "systems": (lambda: tsa.solve_banded([1, 3, 1], ones(HUGE)), NO_MEMORY),
     "periodic": (lambda: tsa.solve_banded([1, 3, 1], ones(HUGE), periodic=True), NO_MEMORY),
     "workspace of each thread": (
-        lambda: tsa.solve_banded([1] * 8 + [30] + [1] * 8, ones(32, 2 * 10**6)),
+        lambda: tsa.solve_banded([1] * 8 + [30] + [1] * 8, ones(32, 4 * 10**6)),
         NO_MEMORY,
     ),
     "broadcast": (

@@ -51,6 +51,11 @@ def may_be_differentiated(*tensors: Tensor) -> bool:
     )
 
 
+def conjugated(tensor: Tensor) -> Tensor:
+    """Not a view, which torch cannot make of the values of a CSR tensor."""
+    return tensor.conj_physical() if tensor.is_complex() else tensor
+
+
 def add_all(terms: Sequence[Tensor]) -> Tensor:
     return sum(terms[1:], terms[0])
 

@@ -13,7 +13,7 @@ from torch import Tensor
 from torch._ops import OpOverload
 
 from ._autocast import follow_region, register_autocast
-from ._autograd import MaybeTensors, bilinear_tangent, register_derivatives
+from ._autograd import MaybeTensors, bilinear_tangent, conjugated, register_derivatives
 from ._batching import map_over_first_axis
 from ._native import library, ops
 
@@ -47,8 +47,8 @@ class _ProductDerivatives:
     def backward(self, saved: Any, grad: Tensor, needed: Sequence[bool]) -> MaybeTensors:
         a, at, b, bt, c, ct = (saved[first : first + 3] for first in range(2, 20, 3))
         return (
-            _product(grad, saved[1].conj(), *c, *ct, *bt, *b, *a, *at) if needed[0] else None,
-            _product(saved[0].conj(), grad, *at, *a, *c, *ct, *b, *bt) if needed[1] else None,
+            _product(grad, conjugated(saved[1]), *c, *ct, *bt, *b, *a, *at) if needed[0] else None,
+            _product(conjugated(saved[0]), grad, *at, *a, *c, *ct, *b, *bt) if needed[1] else None,
         )
 
     def jvp(self, saved: Any, tangents: MaybeTensors) -> Tensor:

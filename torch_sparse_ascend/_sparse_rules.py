@@ -13,7 +13,7 @@ from torch import Tensor
 from torch._ops import OpOverload
 
 from ._autocast import HALF_TYPES, cast, follow_region, register_autocast
-from ._autograd import MaybeTensors, add_all, bilinear_tangent, register_derivatives
+from ._autograd import MaybeTensors, add_all, bilinear_tangent, conjugated, register_derivatives
 from ._batching import fold_shared_axes, map_over_first_axis
 from ._native import library, ops
 
@@ -66,7 +66,7 @@ class _ProductDerivatives:
             grads[2] = _value_gradient(crow, col, values, left, right, self.op is _spmv)
         if needed[4]:
             transpose = not self.transpose
-            grads[4] = self.op(crow, col, values.conj(), self.size, grad, transpose=transpose)
+            grads[4] = self.op(crow, col, conjugated(values), self.size, grad, transpose=transpose)
         return grads
 
     def jvp(self, saved: Any, tangents: MaybeTensors) -> Tensor:
@@ -115,7 +115,7 @@ class _PlannedDerivatives:
                 grad_x = _planned(values, grad.conj().unsqueeze(-1), *plan).squeeze(-1)
             else:
                 grad_x = _planned(values, grad.conj(), *plan)
-            grad_x = grad_x.conj_physical() if grad_x.is_complex() else grad_x
+            grad_x = conjugated(grad_x)
         return grad_values, grad_x
 
     def jvp(self, saved: Any, tangents: MaybeTensors) -> Tensor:

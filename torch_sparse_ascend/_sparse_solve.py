@@ -10,7 +10,13 @@ import torch
 from torch import Tensor
 
 from ._autocast import promote_halves, register_autocast, solve_dtype, widened
-from ._autograd import MaybeTensors, add_all, may_be_differentiated, register_derivatives
+from ._autograd import (
+    MaybeTensors,
+    add_all,
+    conjugated,
+    may_be_differentiated,
+    register_derivatives,
+)
 from ._batching import fold_shared_axes, map_over_first_axis
 from ._native import library, ops
 from ._scalars import check_tensor
@@ -119,7 +125,7 @@ class _SolveDerivatives:
     def backward(self, saved: Any, grad: Tensor, needed: Sequence[bool]) -> MaybeTensors:
         values, x, own, other = saved[0], saved[1], Schedule(*saved[2:7]), saved[7:]
         adjoint = _solve(values, self.as_matrix(grad).conj(), self.unit, *other, *own)
-        adjoint = adjoint.conj_physical() if adjoint.is_complex() else adjoint
+        adjoint = conjugated(adjoint)
         if not needed[0]:
             return None, self.as_given(adjoint)
         left = -_rows_at(adjoint, own.rows)

@@ -71,11 +71,18 @@ def test_tensors_as_scalars_and_matrices_match_dense(draw):
     entries, layout = entries.coalesced()[0], draw.choice(LAYOUTS[:3])
     used, values = entries.T if transpose else entries, draw.tensor(entries.nnz)
     A = entries.matrix(draw).with_values(values).to_torch(layout)
-    A = A if layout == torch.sparse_csr else tsa.SparseMatrix(A).to("cpu")
+    matrix = tsa.SparseMatrix(A)
+
+    def product(x, y, alpha, beta):
+        is_taken = layout == torch.sparse_csr and not torch._C._are_functorch_transforms_active()
+        return tsa.spmm(
+            A if is_taken else matrix, x, y, alpha=alpha, beta=beta, transpose=transpose
+        )
+
     x, y = (draw.tensor(*draw.within(batch), size, n) for size in used.size[::-1])
     Comparison(
         draw,
-        lambda x, y, alpha, beta: tsa.spmm(A, x, y, alpha=alpha, beta=beta, transpose=transpose),
+        product,
         lambda x, y, alpha, beta: alpha * used.times(wide(values), x) + beta * y,
         [x, y, draw.tensor(), draw.tensor()],
         linear=(0, 1),

@@ -125,3 +125,12 @@ def test_scipy_arrays_may_run_backwards():
         sparse.bsr_array((data[:, None, None], indices, [0, 1, 2, 3])),
     ):
         assert tsa.SparseMatrix(source).to_dense().tolist() == source.toarray().tolist()
+
+
+def test_complex_gradients_with_the_values_of_a_csr_tensor():
+    source = (DENSE * (1 + 2j)).to_sparse_csr()
+    A = tsa.SparseMatrix(source).with_values(source.values())
+    (x,) = leaves([uniform(6, 2, dtype=torch.complex64)])
+    (expected,) = torch.autograd.grad((source.to_dense() @ x).real.sum(), x)
+    for product in (tsa.spmm(source, x), A @ x, (A @ tsa.SparseMatrix(x)).values):
+        torch.testing.assert_close(torch.autograd.grad(product.real.sum(), x)[0], expected)
