@@ -115,6 +115,15 @@ def test_a_batch_of_large_triangles_is_multiplied_one_by_one():
     assert_close(tsa.trmm(*on("cuda", a, b), upper=False), expected)
 
 
+@pytest.mark.parametrize("left", [False, True])
+@pytest.mark.parametrize("triangles", [1, 2])
+def test_more_right_hand_sides_than_torch_solves_at_once(triangles, left):
+    a, b = uniform(triangles, 3, 3) / 3 + torch.eye(3), uniform(2, 3, 524_281)
+    b, options = b if left else b.mT, {"upper": False, "left": left}
+    x = tsa.triangular_solve(*on("cuda", a, b), **options)
+    assert_close(x, torch.linalg.solve_triangular(a.double(), b.double(), **options))
+
+
 @pytest.mark.parametrize(
     "crow, col", [([0, 9, 3], [0, 1, 2]), ([0, 1, 2], [0, 1, 2]), ([0, 2, 3], [0, 2**32, 2])]
 )

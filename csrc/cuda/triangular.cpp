@@ -72,13 +72,23 @@ void multiply_each(const Problem& p) {
   }
 }
 
-void apply_as_laid_out(Problem p) {
+void solve(const Problem& p) {
+  // torch takes any more than this a few at a time, and then gets a batch wrong.
+  constexpr int64_t kMostColumns = 524'280;
+  for (int64_t first = 0; first < p.out.size(-1); first += kMostColumns) {
+    Tensor out = p.out.slice(-1, first, first + kMostColumns);
+    at::linalg_solve_triangular_out(out, p.a, p.b.slice(-1, first, first + kMostColumns), p.upper,
+                                    /*left=*/true, p.unit);
+  }
+}
+
+void apply_as_laid_out(const Problem& p) {
   // cuBLAS has no batched trmm. Below this many multiply-adds, a call costs more than a full
   // product.
   constexpr int64_t kWorthACall = 1 << 28;
   const int64_t m = p.out.size(-2), n = p.out.size(-1);
   if (p.solve) {
-    at::linalg_solve_triangular_out(p.out, p.a, p.b, p.upper, /*left=*/true, p.unit);
+    solve(p);
   } else if (p.out.numel() == m * n || m * m * n >= kWorthACall) {
     return multiply_each(p);
   } else {
