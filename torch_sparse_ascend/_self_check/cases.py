@@ -67,7 +67,7 @@ def _banded(draw: Draw) -> Iterator[Case]:
     yield Case("solve_banded, last axis", along_rows, solved, five)
     yield Case("solve_banded, 11 bands", solve, solved, draw.system(5, 23, 130))
     yield Case("solve_banded, shared", solve, solved, [*draw.system(2, 61, 1)[:-1], five[-1]])
-    yield Case("solve_banded, long", solve, solved, draw.system(1, 2311, 2))
+    yield Case("solve_banded, long", solve, solved, draw.system(1, 4111, 2))
     scaled = [partial(with_penalty, function) for function in (solve, solved)]
     yield Case("solve_banded, refined", scaled[0], scaled[1], draw.system(2, 23, 130))
     periodic = partial(solve, periodic=True)
