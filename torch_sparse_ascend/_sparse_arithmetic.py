@@ -37,17 +37,19 @@ def sum_at(values: Tensor, places: Tensor, size: int, repeats: bool) -> Tensor:
     if needs_split(values):
         return map_entries(sum_at, values, places, size, repeats)
     wide = widened(values)
-    if values.device.type == "cpu":
-        return wide.new_zeros(*wide.shape[:-1], size).index_add_(-1, places, wide).to(values.dtype)
-    if values.device.type == "npu" and repeats:
-        # index_add and index_put both use atomics there. This sums the columns of a matrix.
+    kind = values.device.type
+    is_compiled = torch.compiler.is_compiling() and kind != "meta" and values.is_floating_point()
+    if repeats and (kind == "npu" or is_compiled):
+        # An NPU and Inductor use atomics for index_add and index_put. This sums a matrix's columns.
         n = places.shape[0]
         crow = torch.arange(n + 1, dtype=places.dtype, device=places.device)
-        with torch.autocast("npu", enabled=False):
+        with torch.autocast(kind, enabled=False):
             total: Tensor = ops.spmv.default(
                 crow, places, wide, (n, size), wide.new_ones(n), transpose=True
             )
         return total.to(values.dtype)
+    if kind == "cpu":
+        return wide.new_zeros(*wide.shape[:-1], size).index_add_(-1, places, wide).to(values.dtype)
     # Elsewhere index_add uses atomics, as index_put does on the CPU.
     sums = wide.new_zeros(size, *wide.shape[:-1]).index_put((places,), wide.movedim(-1, 0), True)
     return sums.movedim(0, -1).contiguous().to(values.dtype)

@@ -1,5 +1,6 @@
 import copy
 import operator
+import re
 from pathlib import Path
 
 import pytest
@@ -7,6 +8,7 @@ import torch
 from scipy import sparse
 from sparse_reference import MATRIX_NAMES, ragged, real_matrix
 from support import assert_close, kernel_calls, leaves, message_of, on, opcheck, ops, uniform, wide
+from torch._inductor.utils import run_and_get_code
 
 import torch_sparse_ascend as tsa
 
@@ -105,6 +107,17 @@ def test_repeated_entries_are_summed_in_a_fixed_order(summed, device):
     row, col = torch.randint(3, (2, 500))
     A = tsa.SparseMatrix.from_coo(*on(device, row, col, uniform(2, 500)), (3, 3))
     assert torch.equal(summed(A), summed(A))
+
+
+@pytest.mark.only("cpu", "cuda")
+def test_compiled_sums_of_repeats_have_no_atomics(device):
+    row, col = torch.randint(3, (2, 100_000))
+    A = tsa.SparseMatrix.from_coo(*on(device, row, col, uniform(100_000)), (3, 3))
+    plan = tsa.SumPlan(A, A)
+    summed = torch.compile(lambda A: plan(A.values, A.values).values.view(3, 3) + A.to_dense())
+    out, (code,) = run_and_get_code(summed, A)
+    assert not re.search(r"atomic_add(\(|_vec)", code)
+    assert_close(out, 3 * dense(A), ulps=1000)
 
 
 @pytest.mark.parametrize("form", FORMS)
