@@ -114,6 +114,7 @@ def main() -> None:
     parser.add_argument("--without", nargs="*", default=[], help="variants, such as compiled")
     parser.add_argument("--worst", type=int, default=40, help="how many rows to list")
     parser.add_argument("--chart", type=Path, help="where to save a chart of all rows")
+    parser.add_argument("--save", type=Path, help="where to save all rows, as JSON")
     parser.add_argument("--rows", action="store_true", help="print one process's rows as JSON")
     args = parser.parse_args()
     warnings.simplefilter("ignore")
@@ -126,14 +127,17 @@ def main() -> None:
         return
 
     print(f"{harness.describe_machine()}, seed {seed}", flush=True)
-    environments: list[dict[str, str]] = [{}]
+    passes: list[tuple[dict[str, str], list[str]]] = [({}, [])]
     if torch.backends.cpu.get_cpu_capability() == "AVX512":
-        environments.append({"ATEN_CPU_CAPABILITY": "avx2"})
+        # Compiled code calls the same kernels, and compiling it all again takes minutes.
+        passes.append(({"ATEN_CPU_CAPABILITY": "avx2"}, ["--without", "compiled", *args.without]))
     rows = []
-    for extra in environments:
-        command = [sys.executable, *sys.argv, f"--seed={seed}", "--rows"]
-        output = subprocess.check_output(command, env=os.environ | extra, text=True)
+    for environment, options in passes:
+        command = [sys.executable, *sys.argv, *options, f"--seed={seed}", "--rows"]
+        output = subprocess.check_output(command, env=os.environ | environment, text=True)
         rows += map(json.loads, output.splitlines())
+    if args.save:
+        args.save.write_text(json.dumps(rows))
     report(rows, args.worst)
     if args.chart:
         draw_chart(rows, args.chart)
