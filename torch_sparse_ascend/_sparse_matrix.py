@@ -214,7 +214,7 @@ class SparseMatrix:
     def __matmul__(self, x: SparseMatrix) -> SparseMatrix: ...
     def __matmul__(self, x: Tensor | SparseMatrix) -> Tensor | SparseMatrix:
         if isinstance(x, SparseMatrix):
-            a, b = self._current_values(), x._current_values()
+            a, b = self._checked_values(), x._checked_values()
             check_operands("SparseMatrix product", a, b)
             analysis = analyse_product(self._plan, x._plan)
             return assemble(analysis.plan, analysis.apply(a, b))
@@ -292,7 +292,7 @@ class SparseMatrix:
         return self._values
 
     def _checked_values(self) -> Tensor:
-        """The caller may have resized them since, which only the products check for themselves."""
+        """The caller may have resized them since. Only a product with a tensor checks that."""
         values = self._current_values()
         check_values("SparseMatrix", "values", self._plan, values)
         return values
