@@ -48,7 +48,7 @@ def sum_at(values: Tensor, places: Tensor, size: int, repeats: bool) -> Tensor:
                 crow, places, wide, (n, size), wide.new_ones(n), transpose=True
             )
         return total.to(values.dtype)
-    if kind == "cpu":
+    if kind == "cpu" or not repeats:
         return wide.new_zeros(*wide.shape[:-1], size).index_add_(-1, places, wide).to(values.dtype)
     # Elsewhere index_add uses atomics, as index_put does on the CPU.
     sums = wide.new_zeros(size, *wide.shape[:-1]).index_put((places,), wide.movedim(-1, 0), True)
