@@ -88,7 +88,9 @@ def _smooth(y: Tensor, lam: Tensor, weights: Tensor | None) -> Tensor:
         largest = w.detach().amax(0, keepdim=True)
         w, lam = w / largest, lam / largest
     y = torch.where(is_missing, 0, y)
-    level = ((w * y).sum(0, keepdim=True) / w.sum(0, keepdim=True)).detach()
+    # Dividing first keeps the sum from overflowing.
+    shares = w.detach() / w.detach().sum(0, keepdim=True)
+    level = (shares * y.detach()).sum(0, keepdim=True)
 
     # Splitting lam as s * (lam / s) keeps its derivative finite at 0.
     s = torch.where(lam > 0, lam, 1).detach().sqrt()

@@ -135,3 +135,8 @@ def test_errors():
     )
     compiled = torch.compile(tsa.whittaker, fullgraph=True, backend="aot_eager")
     assert "must not be negative" in message_of(ValueError, compiled, y, torch.tensor(-2.0))
+
+
+def test_a_series_whose_sum_overflows(device):
+    y = torch.linspace(1e36, 2e36, 500, device=device)
+    torch.testing.assert_close(tsa.whittaker(y, 10.0), y)

@@ -78,6 +78,14 @@ def test_scalar_multiples(form, device, backend):
     assert_close(torch.export.export(Doubled(), (A,)).module()(A), 2 * dense(A) @ wide(x))
 
 
+def test_a_compiled_multiple_tells_sorted_matrices_from_others(device):
+    crow, values = torch.tensor([0, 2]), torch.tensor([1.0, 2])
+    double = torch.compile(lambda A: (2 * A).values, backend="aot_eager", fullgraph=True)
+    for col, expected in (([0, 1], [2, 4]), ([1, 0], [4, 2]), ([1, 1], [6]), ([0, 1], [2, 4])):
+        A = tsa.SparseMatrix.from_csr(*on(device, crow, torch.tensor(col), values), (1, 2))
+        assert double(A).tolist() == expected
+
+
 @planned
 @pytest.mark.parametrize("form", ["sorted", "repeats"])
 @pytest.mark.parametrize("batches", [((), ()), ((2,), ()), ((3, 1), (2,))])
