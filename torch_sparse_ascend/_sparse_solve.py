@@ -20,7 +20,6 @@ from ._autograd import (
 from ._batching import fold_shared_axes, map_over_first_axis
 from ._native import library, ops
 from ._scalars import check_tensor
-from ._sharding import needs_split
 from ._sparse_arithmetic import Sum, analyse_sum
 from ._sparse_plan import (
     Orientation,
@@ -93,7 +92,7 @@ def analyse_solve(plan: Plan, upper: bool, unit: bool, *, repeats: bool, both_wa
 
 
 def solve_once(plan: Plan, values: Tensor, b: Tensor, upper: bool, unit: bool) -> Tensor:
-    is_plain = type(b) is Tensor and not (needs_split(values) or may_be_differentiated(values, b))
+    is_plain = type(b) is Tensor and not may_be_differentiated(values, b)
     if (
         is_plain
         and isinstance(plan[0], SortedOrientation)

@@ -174,7 +174,9 @@ def arithmetic(setting: Setting, operation: Callable[..., Any], plan: type | Non
         "SciPy": in_scipy,
     }
     ours = plan(A.ours, B) if plan else lambda *values: operation(*operands(*values))
-    return A.job([A.values, B.values], ours, {"torch COO": in_coo}, prepared, compiles=bool(plan))
+    # The backward pass of a large product takes torch minutes, and over 15 GB.
+    peers = {} if operation is operator.matmul and A.m > 10_000 else {"torch COO": in_coo}
+    return A.job([A.values, B.values], ours, peers, prepared, compiles=bool(plan))
 
 
 def multiple(setting: Setting) -> Job:

@@ -8,10 +8,10 @@ from pathlib import Path
 import pytest
 import stand_in
 import torch
-from model_kernels import CHIP, build, pointer
+from model_kernels import build, pointer
 
 SOURCES = Path(__file__).parent / "simt"
-on_the_950 = pytest.mark.skipif(CHIP != "950", reason="only the 950 has SIMT mode")
+on_the_950 = pytest.mark.only("950")
 
 RULES = {
     "ub_read_before_barrier": "[race] reads UB at offset 0, which thread 0 wrote",
