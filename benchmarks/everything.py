@@ -20,7 +20,7 @@ import harness
 # isort: split
 import torch
 from survey import dense_jobs, sparse_jobs
-from survey.growth import growth
+from survey.growth import control, growth
 from survey.job import Setting
 from survey.measure import HALF_TYPES, Variant, measure
 
@@ -143,6 +143,7 @@ def main() -> None:
         draw_chart(rows, args.chart)
     growths = {name: growth(JOBS[name], seed, SCALES["large"]) for name in names}
     ratios = harness.print_table("growth at ten times the size", growths)
+    harness.print_table("the same for torch", {"2 * x": growth(control, seed, SCALES["large"])})
 
     targets = harness.Targets()
     targets.at_most(

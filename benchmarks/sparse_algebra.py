@@ -64,7 +64,8 @@ def arithmetic(
     for name in ("plan", "first", "torch"):
         tolerance = 1e-4 * expected.abs().max().item()
         torch.testing.assert_close(calls[name]() @ x, expected, rtol=0, atol=tolerance)
-    times = harness.time_in_turns(calls, turns=3)
+    # In a virtual machine, the first ten or so large outputs can land on pages that the host lacks.
+    times = harness.time_in_turns(calls, turns=7, turn_s=0.02)
     peer, stock = harness.fastest(times, ["SciPy", "torch"])
     return {
         "plan": harness.duration(times["plan"]),

@@ -8,7 +8,7 @@ from pathlib import Path
 import harness
 
 from .job import Job, Setting
-from .measure import timed_call
+from .measure import stored, timed_call
 
 
 def _kilobytes(field: str) -> int:
@@ -23,8 +23,14 @@ def _cost(job: Job) -> tuple[float, float, float]:
     Path("/proc/self/clear_refs").write_text("5")
     before = _kilobytes("VmRSS")
     call()
-    size = job.index_bytes + sum(tensor.nbytes for tensor in job.inputs)
-    return size, seconds, max(_kilobytes("VmHWM") - before, 1)
+    peak = max(_kilobytes("VmHWM") - before, 1)
+    tensors = *job.inputs, stored(job.function(*job.inputs))
+    return job.index_bytes + sum(tensor.nbytes for tensor in tensors), seconds, peak
+
+
+def control(setting: Setting) -> Job:
+    """Plain torch, to show what leaving the caches costs anything."""
+    return Job("", [setting.numbers(int(4000 * setting.scale))], lambda x: 2 * x, {})
 
 
 def growth(make: Callable[[Setting], Job | None], seed: int, scale: float) -> dict[str, float]:

@@ -61,7 +61,7 @@ def _compiled_overhead(backward: bool) -> float:
     return _best(compiled) - _best(eager)
 
 
-def _stored(result: Any) -> Tensor:
+def stored(result: Any) -> Tensor:
     if isinstance(result, tsa.SparseMatrix):
         return result.values
     return result if result.layout == torch.strided else result.values()
@@ -82,9 +82,9 @@ def timed_call(function: Function, inputs: list[Tensor], backward: bool) -> Call
     if not backward:
         return functools.partial(function, *inputs)
     leaves = [tensor.detach().requires_grad_() for tensor in inputs]
-    out = _stored(function(*leaves))
+    out = stored(function(*leaves))
     grad = torch.arange(out.numel()).sin().view(out.shape).to(out.dtype)
-    return lambda: torch.autograd.grad(_stored(function(*leaves)), leaves, grad)
+    return lambda: torch.autograd.grad(stored(function(*leaves)), leaves, grad)
 
 
 def _other_layout(tensor: Tensor) -> Tensor:
@@ -160,7 +160,7 @@ def measure(job: Job, variant: Variant) -> Timing:
     if variant.interface == "compiled":
         peer_seconds += _compiled_overhead(variant.backward)
 
-    outputs = result if variant.backward else [_stored(result)]
+    outputs = result if variant.backward else [stored(result)]
     size = job.index_bytes + sum(tensor.nbytes for tensor in (*inputs, *outputs))
     compute_type = torch.promote_types(variant.dtype, torch.float32)
     flops = job.flops * (3 if variant.backward else 1) * (4 if compute_type.is_complex else 1)
