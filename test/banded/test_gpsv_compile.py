@@ -114,7 +114,7 @@ def test_backward_graph():
         str(node.target) for node in graph.nodes if isinstance(node.target, torch._ops.OpOverload)
     ]
     assert_expected_inline(
-        "\n".join(call for call in calls if "detach" not in call),
+        "\n".join(call for call in calls if "detach" not in call and "alias" not in call),
         """\
 sparse_ascend.gpsv_interleaved_batch.default
 sparse_ascend.gpsv_interleaved_batch.default
