@@ -229,6 +229,9 @@ class RowShardedMatrix:
         below, own, above = parts
         outgoing = torch.cat([below, above], axis)
         incoming = self._exchange(outgoing, axis, halo.sent_counts, halo.received_counts)
+        if x.is_cpu:
+            # There index_add has a fixed order too, and saves a pass over the shard.
+            return own.index_add(axis, halo.picks._rows.col, incoming).to(dtype)
         with torch.autocast(x.device.type, enabled=False):
             returned = halo.picks.with_values(sums.new_ones(halo.picks.nnz)).T @ incoming
         return (own + returned).to(dtype)
