@@ -129,10 +129,11 @@ def _with_transpose(rows: Orientation, columns: int, device: torch.device) -> Pl
     crow, col = (indices.to(crow_t.dtype, copy=True).contiguous() for indices in rows[:2])
     order = None if rows.order is None else rows.order.to(crow_t.dtype)
     order_t = order_t if order is None else order.index_select(0, order_t)
-    first, second = (
-        (SortedOrientation if ops._has_sorted_rows.default(*side[:2]) else Orientation)(*side)
-        for side in ((crow, col, order), (crow_t, col_t, order_t))
-    )
+    # The transpose comes out in order, so it is sorted unless an entry repeats.
+    is_sorted = ops._has_sorted_rows.default(crow, col)
+    is_unique = is_sorted or ops._has_sorted_rows.default(crow_t, col_t)
+    first = (SortedOrientation if is_sorted else Orientation)(crow, col, order)
+    second = (SortedOrientation if is_unique else Orientation)(crow_t, col_t, order_t)
     return first.to(device), second.to(device)
 
 
