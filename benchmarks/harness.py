@@ -12,6 +12,11 @@ from statistics import geometric_mean, median
 # These pin OpenBLAS to an old kernel, which would understate the peers. Import this module first.
 for _name in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
     os.environ.pop(_name, None)
+if os.environ.get("ATEN_CPU_CAPABILITY") == "avx2":
+    # As on a CPU that has nothing newer, for the peers too.
+    os.environ.update(
+        OPENBLAS_CORETYPE="Haswell", MKL_ENABLE_INSTRUCTIONS="AVX2", ONEDNN_MAX_CPU_ISA="AVX2"
+    )
 os.environ["MKL_THREADING_LAYER"] = "GNU"
 # Idle OpenBLAS threads would otherwise spin through the next library's turn.
 os.environ["OPENBLAS_THREAD_TIMEOUT"] = "22"

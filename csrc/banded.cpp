@@ -176,6 +176,8 @@ TORCH_LIBRARY_FRAGMENT(sparse_ascend, library) {
     define_differentiable(library, schema);
   }
   library.def("_banded_factor(Tensor[] bands) -> Tensor", {at::Tag::pt2_compliant_tag});
+  // log|det A| from a factor, with no derivatives.
+  library.def("_log_magnitude(Tensor factor) -> Tensor");
   library.def(
       "gpsv_interleaved_batch_(Tensor ds, Tensor dl, Tensor d, Tensor du, Tensor dw, "
       "Tensor(a!) x, int algo=0) -> ()",

@@ -1,7 +1,10 @@
 #include "csrc/library.h"
 
+#include <ATen/OpMathType.h>
 #include <ATen/core/LegacyTypeDispatch.h>
 #include <ATen/core/dispatch/Dispatcher.h>
+#include <ATen/ops/empty.h>
+#include <ATen/ops/empty_like.h>
 #include <c10/core/GradMode.h>
 
 namespace tsa {
@@ -21,15 +24,30 @@ class AutogradGate final : public c10::OperatorKernel {
 
   void operator()(const c10::OperatorHandle& op, c10::DispatchKeySet keys, c10::Stack* stack) {
     const auto arguments = torch::jit::last(*stack, op.schema().arguments().size());
-    if (std::ranges::any_of(arguments, needs_derivative)) {
-      twin_.redispatchBoxed(keys, stack);
-    } else {
-      const at::AutoDispatchBelowADInplaceOrView below_autograd;
-      op.redispatchBoxed(keys & c10::after_autograd_keyset, stack);
+    if (!std::ranges::any_of(arguments, needs_derivative)) return compute(op, keys, stack);
+
+    // Calling back from Python would cost more than a small op. But a subclass may be a DTensor,
+    // which the twin has to split first.
+    const auto first = stack->size() - arguments.size();
+    c10::Stack output(1);
+    if (!keys.has(c10::DispatchKey::Python)) {
+      output.assign(arguments.begin(), arguments.end());
+      // torch resolves a conj view in a list by overwriting it.
+      for (c10::IValue& argument : output) {
+        if (argument.isTensorList()) argument = argument.toTensorList().copy();
+      }
+      compute(op, keys, &output);
     }
+    stack->insert(stack->begin() + first, std::move(output[0]));
+    twin_.redispatchBoxed(keys, stack);
   }
 
  private:
+  static void compute(const c10::OperatorHandle& op, c10::DispatchKeySet keys, c10::Stack* stack) {
+    const at::AutoDispatchBelowADInplaceOrView below_autograd;
+    op.redispatchBoxed(keys & c10::after_autograd_keyset, stack);
+  }
+
   c10::OperatorHandle twin_;
 };
 
@@ -39,11 +57,28 @@ void define_differentiable(torch::Library& library, const std::string& schema) {
   const std::string name = schema.substr(0, schema.find('('));
   // An output's strides follow the inputs', so a compiler must pass them as it traced them.
   library.def(schema.c_str(), {at::Tag::pt2_compliant_tag, at::Tag::needs_exact_strides});
-  library.def(("_differentiate_" + schema).c_str());
+  const std::string arguments = schema.substr(name.size() + 1);
+  library.def(("_differentiate_" + name + "(Tensor? output, " + arguments).c_str());
   auto gate = std::make_unique<AutogradGate>(c10::Dispatcher::singleton().findSchemaOrThrow(
       ("sparse_ascend::_differentiate_" + name).c_str(), ""));
   library.impl(name.c_str(), c10::DispatchKey::Autograd,
                torch::CppFunction::makeFromBoxedFunctor(std::move(gate)));
+}
+
+at::Tensor dense_as(Copy copy, const at::Tensor& tensor, at::ScalarType dtype) {
+  if (tensor.scalar_type() == dtype && tensor.is_contiguous()) return tensor;
+  at::Tensor dense = at::empty(tensor.sizes(), tensor.options().dtype(dtype));
+  copy(tensor, dense);
+  return dense;
+}
+
+at::Tensor widened(Copy copy, const at::Tensor& tensor) {
+  const at::ScalarType dtype = at::toOpMathType(tensor.scalar_type());
+  if (dtype == tensor.scalar_type()) return tensor;
+  if (tensor.is_contiguous()) return dense_as(copy, tensor, dtype);
+  at::Tensor wide = at::empty_like(tensor, tensor.options().dtype(dtype));
+  copy(tensor, wide);
+  return wide;
 }
 
 }  // namespace tsa

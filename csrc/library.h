@@ -9,12 +9,18 @@
 namespace tsa {
 
 // Defines an op whose derivatives are written in Python, and its twin `_differentiate_<name>`,
-// which carries them. Calls that need no derivative never leave C++.
+// which takes the output, or None, before the arguments, and attaches them. Calls that need no
+// derivative never leave C++.
 void define_differentiable(torch::Library& library, const std::string& schema);
 
-inline at::Tensor dense_as(const at::Tensor& tensor, at::ScalarType dtype) {
-  if (tensor.scalar_type() == dtype) return tensor.contiguous();
-  return tensor.to(dtype, /*non_blocking=*/false, /*copy=*/false, at::MemoryFormat::Contiguous);
-}
+// Changes a layout or a dtype. A back end may know better than torch.
+using Copy = void (*)(const at::Tensor& from, const at::Tensor& to);
+inline void copy_with_torch(const at::Tensor& from, const at::Tensor& to) { to.copy_(from); }
+
+// The tensor as a contiguous one of `dtype`, which may be itself.
+at::Tensor dense_as(Copy copy, const at::Tensor& tensor, at::ScalarType dtype);
+
+// The tensor in the type that it computes in, with its axes in the same order.
+at::Tensor widened(Copy copy, const at::Tensor& tensor);
 
 }  // namespace tsa

@@ -6,20 +6,12 @@
 #include <ATen/ops/empty.h>
 #include <c10/util/accumulate.h>
 
-#include "csrc/library.h"
 #include "csrc/sparse_checks.h"
 
 namespace tsa::sparse {
 namespace {
 
 using OptionalTensor = std::optional<at::Tensor>;
-
-at::Tensor dense_operand(Copy copy, const at::Tensor& tensor, at::ScalarType dtype) {
-  if (tensor.is_contiguous()) return dense_as(tensor, dtype);
-  const at::Tensor dense = at::empty(tensor.sizes(), tensor.options().dtype(dtype));
-  copy(tensor, dense);
-  return dense;
-}
 
 at::Tensor expand_batch(const at::Tensor& tensor, at::IntArrayRef batch, int64_t own_axes) {
   if (batch.empty()) return tensor;
@@ -55,7 +47,7 @@ void run_on_batch(Product& product, at::Tensor x, at::Tensor out, Copy copy,
   order.push_back(rank + 1);
 
   out = out.permute(order);
-  product.x = dense_operand(copy, x.permute(order), out.scalar_type());
+  product.x = dense_as(copy, x.permute(order), out.scalar_type());
   product.out = out.is_contiguous() ? out : at::empty(out.sizes(), out.options());
   run();
   if (!product.out.is_same(out)) copy(product.out, out);
@@ -79,7 +71,7 @@ at::Tensor multiply(const Backend* backend, const ProductCall& call, Product pro
   product.pattern = {call.crow.contiguous(), call.col.contiguous(), call.rows.expect_int(),
                      call.columns.expect_int()};
   product.transpose = call.transpose;
-  product.values = call.values.contiguous();
+  product.values = dense_as(backend->copy, call.values, dtype);
   run_on_operands(product, call.x, call.x_is_vector, sums, backend->copy,
                   [&] { backend->multiply(product); });
 
@@ -87,12 +79,12 @@ at::Tensor multiply(const Backend* backend, const ProductCall& call, Product pro
     return dtype == at::kInt ? at::Scalar(scalar.toInt()) : scalar;
   };
   if (!call.alpha.equal(1)) sums.mul_(typed(call.alpha));
-  if (!call.y.defined()) return dense_as(sums, options.dtype().toScalarType());
+  if (!call.y.defined()) return dense_as(backend->copy, sums, options.dtype().toScalarType());
   at::Tensor out = allocate_output();
   if (call.beta.equal(0)) return out.copy_(sums);
   // An A2 takes the factor of an addition as a float, which would round a large integer.
   if (dtype == at::kInt) return at::add_out(out, sums, call.y.mul(typed(call.beta)));
-  return at::add_out(out, sums, dense_as(call.y, sums.scalar_type()), call.beta);
+  return at::add_out(out, sums, dense_as(backend->copy, call.y, sums.scalar_type()), call.beta);
 }
 
 at::Tensor sddmm(const Backend* backend, const at::Tensor& crow, const at::Tensor& col,
@@ -106,12 +98,12 @@ at::Tensor sddmm(const Backend* backend, const at::Tensor& crow, const at::Tenso
   const at::IntArrayRef batch = out.sizes().slice(0, out.dim() - 1);
   backend->sample(
       {{crow.contiguous(), col.contiguous(), a.size(-2), b.size(-1)},
-       dense_operand(backend->copy, expand_batch(a, batch, 2), compute_type),
-       dense_operand(backend->copy, expand_batch(b.transpose(-2, -1), batch, 2), compute_type),
+       dense_as(backend->copy, expand_batch(a, batch, 2), compute_type),
+       dense_as(backend->copy, expand_batch(b.transpose(-2, -1), batch, 2), compute_type),
        out,
        c10::multiply_integers(batch),
        a.size(-1)});
-  return dense_as(out, a.scalar_type());
+  return dense_as(backend->copy, out, a.scalar_type());
 }
 
 }  // namespace
@@ -122,7 +114,7 @@ void run_on_operands(Product& product, const at::Tensor& x, bool x_is_vector, co
   product.width = x_is_vector ? 1 : x.size(-1);
   product.x_is_shared = true;
   if (out.dim() == (x_is_vector ? 1 : 2)) {
-    product.x = dense_operand(copy, x, out.scalar_type());
+    product.x = dense_as(copy, x, out.scalar_type());
     product.out = out;
     run();
   } else if (x_is_vector) {

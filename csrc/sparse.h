@@ -6,7 +6,8 @@
 
 #include <ATen/core/Tensor.h>
 #include <c10/util/FunctionRef.h>
-#include <torch/library.h>
+
+#include "csrc/library.h"
 
 namespace tsa::sparse {
 
@@ -38,10 +39,6 @@ struct Sample {
   at::Tensor a, b, out;  // [groups, rows, depth], [groups, columns, depth] and [groups, nnz]
   int64_t groups, depth;
 };
-
-// Changes a layout or a dtype. A back end may know better than torch.
-using Copy = void (*)(const at::Tensor& from, const at::Tensor& to);
-inline void copy_with_torch(const at::Tensor& from, const at::Tensor& to) { to.copy_(from); }
 
 // These are called even when there is nothing to compute, and must fill `out`.
 struct Backend {

@@ -48,7 +48,7 @@ void register_solve(torch::Library& library, const SolveBackend* backend) {
     if (x.numel() > 0) {
       Solve solve{{.op = kOp,
                    .pattern = {crow, col, rows.size(0), rows.size(0)},
-                   .values = dense_as(values, compute_type),
+                   .values = dense_as(backend->copy, values, compute_type),
                    .order = order},
                   rows,
                   levels,
@@ -56,7 +56,7 @@ void register_solve(torch::Library& library, const SolveBackend* backend) {
       run_on_operands(solve, b, /*x_is_vector=*/b.dim() == 1, x, backend->copy,
                       [&] { backend->solve(solve); });
     }
-    return dense_as(x, b.scalar_type());
+    return dense_as(backend->copy, x, b.scalar_type());
   });
 }
 

@@ -5,7 +5,6 @@
 #include <c10/util/FunctionRef.h>
 
 #include "csrc/checks.h"
-#include "csrc/library.h"
 
 namespace tsa::triangular {
 namespace {
@@ -32,11 +31,6 @@ c10::SymDimVector check(const char* op, const at::Tensor& a, const at::Tensor& b
   return shape;
 }
 
-at::Tensor widened(const at::Tensor& tensor) {
-  const at::ScalarType dtype = at::toOpMathType(tensor.scalar_type());
-  return dtype == tensor.scalar_type() ? tensor : tensor.to(dtype);
-}
-
 // Lets `fill` write an output in the compute type, and rounds it.
 at::Tensor compute(const Backend* backend, c10::SymIntArrayRef shape, const at::Tensor& like,
                    c10::function_ref<void(const at::Tensor&)> fill) {
@@ -44,7 +38,7 @@ at::Tensor compute(const Backend* backend, c10::SymIntArrayRef shape, const at::
   const at::Tensor out =
       at::empty_symint(shape, like.options().dtype(at::toOpMathType(like.scalar_type())));
   if (out.numel() > 0) fill(out);
-  return dense_as(out, like.scalar_type());
+  return dense_as(backend->copy, out, like.scalar_type());
 }
 
 at::Tensor triangle_product(const Backend* backend, const at::Tensor& u, const at::Tensor& v,
@@ -64,7 +58,8 @@ at::Tensor triangle_product(const Backend* backend, const at::Tensor& u, const a
     if (u.size(-1) == 0) {
       out.zero_();
     } else {
-      backend->triangle_product({widened(u), widened(v), out, upper, strict});
+      backend->triangle_product(
+          {widened(backend->copy, u), widened(backend->copy, v), out, upper, strict});
     }
   });
 }
@@ -82,8 +77,10 @@ void register_ops(torch::Library& library, const Backend* backend) {
           return b.dim() == 1 ? tensor.unsqueeze(-1) : left ? tensor : tensor.transpose(-2, -1);
         };
         const bool flips = transpose == left;
-        backend->apply({op, flips ? widened(a).transpose(-2, -1) : widened(a), columns(widened(b)),
-                        columns(out), solve, upper != flips, unit, alpha});
+        const at::Tensor matrix = backend->takes_half_triangles ? a : widened(backend->copy, a);
+        backend->apply({op, flips ? matrix.transpose(-2, -1) : matrix,
+                        columns(widened(backend->copy, b)), columns(out), solve, upper != flips,
+                        unit, alpha});
       });
     });
   }

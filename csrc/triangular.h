@@ -6,7 +6,8 @@
 #pragma once
 
 #include <ATen/core/Tensor.h>
-#include <torch/library.h>
+
+#include "csrc/library.h"
 
 namespace tsa::triangular {
 
@@ -29,6 +30,9 @@ struct TriangleProduct {
 struct Backend {
   void (*apply)(const Problem&);
   void (*triangle_product)(const TriangleProduct&);
+  Copy copy = copy_with_torch;
+  // With one column, widening `a` would cost more than the op.
+  bool takes_half_triangles = false;
 };
 
 // Registers trmm, triangular_solve and _triangle_product. Meta has no back end.

@@ -8,13 +8,14 @@ from . import (  # noqa: F401
     _dtensor_setup,
     _sparse_arithmetic_rules,
     _sparse_rules,
+    _sparse_solve_rules,
     _triangular_rules,
 )
 from ._banded_functions import BandedFactor, banded_matvec, factor_banded, solve_banded
 from ._row_sharded_matrix import RowShardedMatrix
 from ._sparse_functions import sddmm, spmm, spmv
 from ._sparse_matrix import SparseMatrix
-from ._sparse_repeats import ProductPlan, SolvePlan, SumPlan
+from ._sparse_plans import ProductPlan, SolvePlan, SumPlan
 from ._triangular_functions import triangular_solve, trmm
 from ._whittaker import whittaker
 

@@ -16,7 +16,8 @@ _ELIGIBLE = (torch.float32, *HALF_TYPES)
 
 
 def _is_autocast(tensor: Tensor) -> bool:
-    device = tensor.device.type
+    # Asking for the device's name takes longer than all the rest.
+    device = "cpu" if tensor.is_cpu else tensor.device.type
     return device != "meta" and tensor.dtype in _ELIGIBLE and torch.is_autocast_enabled(device)
 
 

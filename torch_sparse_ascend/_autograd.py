@@ -1,4 +1,4 @@
-"""Attaches derivative formulas to ops. All use of torch's private autograd API is here.
+"""Attaches derivative formulas to ops.
 
 `torch.library.register_autograd` gives zero tangents in forward mode, and `autograd.Function`
 cannot run inside the dispatcher under `torch.func`. So the formulas go into the kind of node that
@@ -13,13 +13,12 @@ import torch
 from torch import Tensor
 from torch._functorch.utils import enable_single_level_autograd_function
 from torch._ops import OpOverload
-from torch.autograd import forward_ad
 from torch.autograd.forward_ad import _set_fwd_grad_enabled, unpack_dual
 from torch.autograd.function import _SingleLevelFunction
 
 from ._native import library, ops
 from ._sharded_ops import call_on_shards
-from ._sharding import needs_split
+from ._sharding import is_transformed, needs_split
 
 MaybeTensors = Sequence[Tensor | None]
 
@@ -44,11 +43,7 @@ class Derivatives(Protocol):
 
 def may_be_differentiated(*tensors: Tensor) -> bool:
     """Wrapped and dual tensors do not tell, so any transform counts."""
-    return (
-        (torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors))
-        or torch._C._are_functorch_transforms_active()
-        or forward_ad._current_level >= 0
-    )
+    return is_transformed() or (torch.is_grad_enabled() and any(t.requires_grad for t in tensors))
 
 
 def conjugated(tensor: Tensor) -> Tensor:
@@ -68,20 +63,11 @@ def bilinear_tangent(
 
 
 def register_derivatives(op: OpOverload, formulas: type[Derivatives]) -> None:
-    def forward(ctx: Any, call: tuple[Any, ...], *spread: Any) -> Tensor:
-        keyset, args, kwargs, outer_modes = call
-        keyset &= torch._C._after_autograd_keyset
-        with torch._C._AutoDispatchBelowAutograd():
-            if outer_modes is None:
-                output: Tensor = op.redispatch(keyset, *args, **kwargs)
-            else:
-                # apply() turns both modes off, but enclosing transforms must still see this call.
-                with torch.set_grad_enabled(outer_modes[0]), _set_fwd_grad_enabled(outer_modes[1]):
-                    output = op.redispatch(keyset, *args, **kwargs)
-        ctx.formulas = formulas(*args, **kwargs)
+    def forward(ctx: Any, call: tuple[Tensor, Derivatives], *spread: Any) -> Tensor:
+        output, ctx.formulas = call
         saved = ctx.formulas.save(spread, output)
         ctx.save_for_backward(*saved)
-        if outer_modes is not None or forward_ad._current_level >= 0:
+        if is_transformed():
             ctx.save_for_forward(*saved)
         ctx.set_materialize_grads(False)
         return output
@@ -112,16 +98,22 @@ def register_derivatives(op: OpOverload, formulas: type[Derivatives]) -> None:
         {key: staticmethod(method) for key, method in methods.items()},
     )
 
-    def record(keyset: torch.DispatchKeySet, *args: Any, **kwargs: Any) -> Any:
+    def record(
+        keyset: torch.DispatchKeySet, output: Tensor | None, /, *args: Any, **kwargs: Any
+    ) -> Any:
         # Autograd does not look inside a list.
         spread = (*args[0], *args[1:]) if isinstance(args[0], list) else args
-        if needs_split(*spread):
-            return call_on_shards(op, args, kwargs)
+        if output is None:
+            if needs_split(*spread):
+                return call_on_shards(op, args, kwargs)
+            with torch._C._AutoDispatchBelowAutograd():
+                output = op.redispatch(keyset & torch._C._after_autograd_keyset, *args, **kwargs)
+        # In a tuple, the output is not taken for an input.
+        call = output, formulas(*args, **kwargs)
         if not torch._C._are_functorch_transforms_active():
-            return node.apply((keyset, args, kwargs, None), *spread)
-        outer_modes = torch.is_grad_enabled(), torch._C._is_fwd_grad_enabled()
+            return node.apply(call, *spread)
         with enable_single_level_autograd_function():
-            return node.apply((keyset, args, kwargs, outer_modes), *spread)
+            return node.apply(call, *spread)
 
     twin = getattr(ops, f"_differentiate_{name}").default
     library.impl(twin, record, "Autograd", with_keyset=True)

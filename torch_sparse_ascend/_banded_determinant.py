@@ -5,6 +5,7 @@ Its gradient is the band of A^-T. The derivative of that along E is, with a minu
 matrix too, so each further order is the same sweep at twice the width.
 """
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -17,6 +18,7 @@ from ._bands import interleave
 from ._native import library, ops
 
 _log_det, _inverse = ops._banded_log_det.default, ops._banded_inverse.default
+_log_magnitude = ops._log_magnitude.default
 
 # These follow csrc/portable/banded_factor.h.
 _SCALE, _INVERSE_PIVOT, _COS = range(3)
@@ -33,22 +35,24 @@ def determinant_sign(factor: Tensor, log_magnitude: Tensor) -> Tensor:
     There, a rotation with one of the virtual zero rows just multiplies the pivot row by its cosine.
     """
     k = _half_bandwidth(factor)
-    sign = torch.ones_like(factor[0, 0])
-    for before_end in range(1, k + 1):
-        for rotation in range(before_end - 1, k):
-            sign = sign * factor[_COS + rotation, -1 - before_end]
+    cosines = [
+        factor[_COS + rotation, -2 - step] for step in range(k) for rotation in range(step, k)
+    ]
+    sign = functools.reduce(torch.mul, cosines)
     return sign.sgn().masked_fill(log_magnitude == -torch.inf, 0)
 
 
-def _compute_log_det(bands: Sequence[Tensor], factor: Tensor) -> Tensor:
-    """log|det A|, and for complex matrices the angle of det A as its imaginary part."""
+def _log_magnitude_on_accelerator(factor: Tensor) -> Tensor:
     k = _half_bandwidth(factor)
     scales, inverse_pivots = factor[_SCALE, : -1 - k].real, factor[_INVERSE_PIVOT, k:-1].real.log()
     # The steps after a zero pivot are NaN.
     is_singular = inverse_pivots.nansum(0) == torch.inf
-    magnitude = (
-        inverse_pivots.add_(scales.log()).sum(0).neg_().masked_fill_(is_singular, -torch.inf)
-    )
+    return inverse_pivots.add_(scales.log()).sum(0).neg_().masked_fill_(is_singular, -torch.inf)
+
+
+def _compute_log_det(bands: Sequence[Tensor], factor: Tensor) -> Tensor:
+    """log|det A|, and for complex matrices the angle of det A as its imaginary part."""
+    magnitude: Tensor = _log_magnitude(factor)
     if not factor.is_complex():
         return magnitude
     return torch.complex(magnitude, determinant_sign(factor, magnitude).angle())
@@ -121,6 +125,7 @@ class _InverseDerivatives(_LogDetDerivatives):
         return _inverse_tangent(saved[:-1], saved[-1], tangents[:-1])
 
 
+library.impl(_log_magnitude, _log_magnitude_on_accelerator, "CompositeExplicitAutograd")
 library.impl(_log_det, _compute_log_det, "CompositeExplicitAutograd")
 register_derivatives(_log_det, _LogDetDerivatives)
 register_derivatives(_inverse, _InverseDerivatives)

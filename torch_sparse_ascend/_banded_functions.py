@@ -77,7 +77,8 @@ def banded_matvec(
         out = _periodic.wrap_around(matrix, vector, transpose)
     else:
         out = _matvec(matrix, vector, transpose=transpose)
-    return out.to(x.dtype).movedim(0, axis + rank - x.dim())
+    out, axis = out if out.dtype == x.dtype else out.to(x.dtype), axis + rank - x.dim()
+    return out.movedim(0, axis) if axis else out
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -121,10 +122,10 @@ class BandedFactor:
         if needs_split(self._factor):
             return _sharded_banded.slogdet(self)
         log_det = ops._banded_log_det(_three_or_more(self._bands), self._factor)
-        sign = determinant_sign(self._factor, log_det.real)
         if self._dtype.is_complex:
-            return torch.exp(1j * log_det.imag) * (sign != 0), log_det.real
-        return sign.to(self._dtype), log_det.to(self._dtype)
+            magnitude = log_det.real
+            return torch.exp(1j * log_det.imag) * (magnitude != -torch.inf), magnitude
+        return determinant_sign(self._factor, log_det).to(self._dtype), log_det.to(self._dtype)
 
 
 def factor_banded(bands: Sequence[Band], *, dim: int = -1, periodic: bool = False) -> BandedFactor:

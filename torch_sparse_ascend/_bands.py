@@ -24,6 +24,8 @@ def checked_list(op: str, bands: Sequence[Band]) -> list[Band]:
             f"{op}: there are {len(bands)} bands; it must be an odd number up to "
             f"{2 * MAX_HALF_BANDWIDTH + 1}, with the diagonal in the middle. A missing band is 0"
         )
+    if all(type(band) is Tensor for band in bands):
+        return list(bands)
     bands = [from_numpy(band) for band in bands]
     for index, band in enumerate(bands):
         if not isinstance(band, Tensor | int | float | complex):
@@ -109,8 +111,9 @@ def normalise(
 ) -> list[Tensor]:
     """The bands, all [m, *batch] and of one rank, which broadcast with `like`."""
     axis = system_axis(op, "the vector", like.dim(), dim)
-    full = [band for band in bands if isinstance(band, Tensor) and band.shape == like.shape]
-    if len(full) == len(bands) and like.shape[axis] == m:
+    shape = like.shape
+    full = [band for band in bands if isinstance(band, Tensor) and band.shape == shape]
+    if len(full) == len(bands) and shape[axis] == m:
         return [band.movedim(axis, 0) for band in full] if axis else full
     rank = max(like.dim(), *(band.dim() if isinstance(band, Tensor) else 0 for band in bands))
     batch = [1] * (rank - like.dim()) + [n for a, n in enumerate(like.shape) if a != axis]

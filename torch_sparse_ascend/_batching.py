@@ -1,16 +1,21 @@
 """Helpers for ops whose batch axes come first and broadcast, as in `torch.matmul`."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
 
 
+def can_broadcast(first: Sequence[int], second: Sequence[int]) -> bool:
+    pairs = zip(reversed(first), reversed(second), strict=False)
+    return not any(a != b and a != 1 and b != 1 for a, b in pairs)
+
+
 def check_batches(op: str, name: str, own: Sequence[int], others: Sequence[int]) -> None:
     """For plain arithmetic, whose own error would name neither the op nor the argument."""
-    pairs = zip(reversed(own), reversed(others), strict=False)
-    if any(a != b and a != 1 and b != 1 for a, b in pairs):
+    if not can_broadcast(own, others):
         raise ValueError(
             f"{op}: {name} has batch axes {list(own)}; they must broadcast with the other "
             f"arguments', {list(others)}"
@@ -29,6 +34,22 @@ def map_over_first_axis(*operands: tuple[Tensor | None, int | None, int]) -> lis
         return tensor.movedim(axis, 0)[(slice(None), *(None,) * (rank + own + 1 - tensor.dim()))]
 
     return [move(*operand) for operand in operands]
+
+
+def map_sparse_operator(
+    op: Callable[..., Tensor], axes: Sequence[int | None], values: Tensor, x: Tensor, *plan: Any
+) -> tuple[Tensor, int]:
+    """The vmap rule of an op on values, [*, nnz], and on x, which is one vector or [*, k, n]."""
+    refuse_mapped_pattern(axes[2:])
+    is_vector = x.dim() - (axes[1] is not None) == 1
+    x = x.unsqueeze(-1) if is_vector else x
+    out = op(*map_over_first_axis((values, axes[0], 1), (x, axes[1], 2)), *plan)
+    return out.squeeze(-1) if is_vector else out, 0
+
+
+def refuse_mapped_pattern(axes: Sequence[int | None]) -> None:
+    if any(axis is not None for axis in axes):
+        raise NotImplementedError("vmap: crow and col cannot be mapped; a batch has one pattern")
 
 
 def fold_shared_axes(batch: Sequence[int], left: Tensor, right: Tensor) -> list[Tensor]:

@@ -22,7 +22,7 @@ def _load() -> None:
         )
     build = json.loads(record.read_text())
     if _release(build["torch"]) != _release(torch.__version__) or (
-        build.get("cuda") and build["torch"] != torch.__version__
+        build["cuda"] and build["torch"] != torch.__version__
     ):
         raise RuntimeError(
             f"torch_sparse_ascend was built for torch {build['torch']} but this is torch "
@@ -32,7 +32,7 @@ def _load() -> None:
     if build["npu_arch"]:
         importlib.import_module("torch_npu")
         torch.ops.load_library(_PACKAGE / "_npu.so")
-    if build.get("cuda"):
+    if build["cuda"]:
         torch.ops.load_library(_PACKAGE / "_cuda.so")
 
 

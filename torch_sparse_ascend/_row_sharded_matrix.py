@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 
 from ._autocast import HALF_TYPES, product_dtype
+from ._rank_agreement import agreement
 from ._row_sharded_plan import (
     Halo,
-    agreement,
     exchange,
     find_needed,
     plan_halo,
@@ -21,7 +21,7 @@ from ._row_sharded_plan import (
 from ._sharding import Boundary, check_member, is_dtensor, is_transformed
 from ._sparse_functions import spmm, spmv
 from ._sparse_matrix import SparseMatrix
-from ._sparse_plan import check_size, outside_inference_mode
+from ._sparse_pattern import check_range, check_size, outside_inference_mode
 from ._sparse_sources import check_matrix
 
 if TYPE_CHECKING:
@@ -262,15 +262,6 @@ def _check_indices(**given: Any) -> None:
             raise ValueError(f"{name} has shape {list(indices.shape)}; it must be 1-D")
 
 
-def _check_range(name: str, indices: Tensor, allowed: range) -> None:
-    outside = ((indices < allowed.start) | (indices >= allowed.stop)).nonzero()
-    if len(outside):
-        first = int(outside[0])
-        raise ValueError(
-            f"{name}[{first}] is {indices[first]}; it must be in [{allowed.start}, {allowed.stop})"
-        )
-
-
 def _check_values(values: Any, count: int, mesh: DeviceMesh) -> None:
     if not isinstance(values, Tensor) or is_dtensor(values):
         raise TypeError(f"values is a {type(values).__name__}; it must be a plain tensor")
@@ -324,8 +315,8 @@ def _build(
         row, col, values = entries(rows, size[1])
         _check_indices(row=row, col=col)
         row, col = row.cpu().long(), col.cpu().long()
-        _check_range("row", row, rows)
-        _check_range("col", col, range(size[1]))
+        check_range("row", row, rows)
+        check_range("col", col, range(size[1]))
         _check_values(values, len(col), mesh)
         of_matrix |= _facts(values)
         of_block["the number of entries in the block"] = len(col)

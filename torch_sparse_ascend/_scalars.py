@@ -9,11 +9,14 @@ import torch
 from torch import Tensor
 
 Scalar = int | float | complex | Tensor
+# isinstance is several times quicker with a tuple than with a union.
+NUMBERS = (float, int, complex)
+_SCALARS = (*NUMBERS, Tensor)
 
 
 def from_numpy(value: Any) -> Any:
     """A NumPy scalar as a number or, while compiling, as the 0-d tensor that it is there."""
-    if isinstance(value, Tensor | int | float | complex) or getattr(value, "ndim", None) != 0:
+    if isinstance(value, _SCALARS) or getattr(value, "ndim", None) != 0:
         return value
     return torch.as_tensor(value) if torch.compiler.is_compiling() else value.item()
 
@@ -24,7 +27,7 @@ def check_tensor(op: str, name: str, value: Any) -> None:
 
 
 def is_number(scalar: Scalar, number: int) -> bool:
-    return isinstance(scalar, int | float | complex) and scalar == number
+    return isinstance(scalar, NUMBERS) and scalar == number
 
 
 def check_real(op: str, name: str, scalar: Scalar, dtype: torch.dtype) -> None:
@@ -36,6 +39,8 @@ def check_real(op: str, name: str, scalar: Scalar, dtype: torch.dtype) -> None:
 
 def checked_scalar(op: str, name: str, scalar: Scalar, dtype: torch.dtype) -> Scalar:
     """The scalar in a form that scales a tensor of `dtype` without changing that."""
+    if type(scalar) in (float, int) and dtype != torch.int32:
+        return scalar
     is_tensor = isinstance(scalar, Tensor)
     if not is_tensor and not isinstance(
         scalar, int | float | complex | torch.SymInt | torch.SymFloat

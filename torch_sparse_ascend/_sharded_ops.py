@@ -73,6 +73,7 @@ _RULES: dict[str, Rule] = {
     "_planned_spmm": partial(_planned, "x"),
     "_scheduled_solve": partial(_planned, "b"),
     "_substitute": lambda _: ({}, whole),
+    "_sum_at": lambda given: ({"values": VECTORS}, batch_then(*whole(len(given["shape"])))),
     "_add_entries": _entries,
     "_sampled_product": _entries,
 }
@@ -80,6 +81,7 @@ _RULES: dict[str, Rule] = {
 _PUBLIC_NAMES = {
     "_planned_spmm": "SparseMatrix product",
     "_scheduled_solve": "solve_triangular",
+    "_sum_at": "SparseMatrix",
     "_add_entries": "SparseMatrix sum",
     "_sampled_product": "SparseMatrix product",
 }

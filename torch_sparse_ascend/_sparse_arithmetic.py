@@ -9,9 +9,8 @@ from torch import Tensor
 from ._autocast import solve_dtype, widened
 from ._batching import check_batches
 from ._native import ops
-from ._sharded_ops import map_entries
-from ._sharding import needs_split
-from ._sparse_plan import (
+from ._sparse_entries import sum_at
+from ._sparse_pattern import (
     INT32_LIMIT,
     Orientation,
     Plan,
@@ -30,29 +29,6 @@ from ._sparse_plan import (
 _BYTES_PER_ENTRY = 32
 # On an accelerator a product's plan lists every multiplication, in about 24 bytes each.
 _ALWAYS_LISTED, _LISTED_PER_ENTRY = 2**26, 16
-
-
-def sum_at(values: Tensor, places: Tensor, size: int, repeats: bool) -> Tensor:
-    """Adds up values, [*, n], by their places along the last axis, in a fixed order."""
-    if needs_split(values):
-        return map_entries(sum_at, values, places, size, repeats)
-    wide = widened(values)
-    kind = values.device.type
-    is_compiled = torch.compiler.is_compiling() and kind != "meta" and values.is_floating_point()
-    if repeats and (kind == "npu" or is_compiled):
-        # An NPU and Inductor use atomics for index_add and index_put. This sums a matrix's columns.
-        n = places.shape[0]
-        crow = torch.arange(n + 1, dtype=places.dtype, device=places.device)
-        with torch.autocast(kind, enabled=False):
-            total: Tensor = ops.spmv.default(
-                crow, places, wide, (n, size), wide.new_ones(n), transpose=True
-            )
-        return total.to(values.dtype)
-    if kind == "cpu" or not repeats:
-        return wide.new_zeros(*wide.shape[:-1], size).index_add_(-1, places, wide).to(values.dtype)
-    # Elsewhere index_add uses atomics, as index_put does on the CPU.
-    sums = wide.new_zeros(size, *wide.shape[:-1]).index_put((places,), wide.movedim(-1, 0), True)
-    return sums.movedim(0, -1).contiguous().to(values.dtype)
 
 
 def check_operands(op: str, a: Tensor, b: Tensor) -> None:
@@ -77,9 +53,9 @@ class Sum(NamedTuple):
     sources: Tensor | None
 
     def apply(self, a: Tensor, b: Tensor | None = None) -> Tensor:
-        nnz = self.plan[0].col.shape[0]
+        shape = self.plan[0].col.shape
         if b is None:
-            return sum_at(a, self.places[0], nnz, self.repeats)
+            return sum_at(a, self.places[0], shape, self.repeats)
         check_summands(a, b)
         if a.dtype != b.dtype:
             # Under autocast one may come from a product.
@@ -88,7 +64,7 @@ class Sum(NamedTuple):
             total: Tensor = ops._add_entries.default(a, b, self.sources, *self.places)
             return total
         first, second = (
-            sum_at(widened(v), p, nnz, self.repeats)
+            sum_at(widened(v), p, shape, self.repeats)
             for v, p in zip((a, b), self.places, strict=True)
         )
         return (first + second).to(a.dtype)
@@ -104,12 +80,16 @@ def analyse_sum(a: Plan, b: Plan | None = None) -> Sum:
         )
     with outside_inference_mode():
         first = a[0].to("cpu")
-        empty = first.crow.new_zeros(rows + 1), first.col.new_empty(0)
-        second = SortedOrientation(*empty) if b is None else b[0].to("cpu")
+        if b is None:
+            second: Orientation = SortedOrientation(
+                first.crow.new_zeros(rows + 1), first.col.new_empty(0)
+            )
+        else:
+            second = b[0].to("cpu")
         is_wide = max(rows, columns, first.col.shape[0] + second.col.shape[0]) >= INT32_LIMIT
         arguments: list[Any] = []
         for side in (first, second):
-            arguments += [t.long() if is_wide and t is not None else t for t in side[:3]]
+            arguments += [t if t is None else t.long() for t in side[:3]] if is_wide else side[:3]
             arguments.append(isinstance(side, SortedOrientation))
         crow, col, sources, places_a, places_b = ops._sum_pattern.default(*arguments)
         repeats = not has_no_repeats(a) or (b is not None and not has_no_repeats(b))
@@ -164,17 +144,16 @@ def analyse_product(a: Plan, b: Plan) -> Product | ListedProduct:
     check_int32("SparseMatrix product", a, b)
     a, b = (a[0].to("cpu"), a[1].to("cpu")), (b[0].to("cpu"), b[1].to("cpu"))
 
-    # The transpose comes out unsorted, and transposing it sorts the product.
     memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     limit = min(INT32_LIMIT - 1, memory // _BYTES_PER_ENTRY)
-    crow, col = ops._product_pattern.default(*b[1][:2], *a[1][:2], rows, limit)
+    # The product is the transpose of B^T A^T.
+    crow, col = ops._transposed_product_pattern.default(*b[1][:2], *a[1][:2], rows, limit)
     if crow is None:
         raise ValueError(
             f"SparseMatrix product: the {rows} by {columns} result takes "
             f"{_count_multiplications(a, b):,} multiplications and has more than {limit:,} "
             "entries, the most that this machine can index and hold; apply one factor at a time"
         )
-    crow, col, _ = ops._transpose_pattern.default(crow, col, rows)
     plan = plan_sorted(crow, col, columns, device)
     if device.type == "cpu":
         return Product(plan, tuple(array for side in (*a, *b, *plan) for array in side[:3]))

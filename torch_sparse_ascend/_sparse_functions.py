@@ -4,12 +4,13 @@ import torch
 from torch import Tensor
 
 from ._autocast import HALF_TYPES, product_dtype, solve_dtype
+from ._batching import can_broadcast
 from ._native import ops
 from ._scalars import Scalar, check_tensor, checked_scalar, from_numpy, is_number
 from ._sharded_ops import COLUMNS, ROWS, VECTORS
 from ._sharding import Split, needs_split, whole
+from ._sparse_entries import to_entry_order
 from ._sparse_matrix import SparseMatrix
-from ._sparse_rules import to_entry_order
 from ._sparse_sources import check_matrix
 
 
@@ -95,14 +96,14 @@ def _product(
         return out
 
     own_axes = 1 if op == "spmv" else 2
-    inner = A.shape[0 if transpose else 1]
+    own, other = (A._columns, A._rows) if transpose else (A._rows, A._columns)
+    inner = other.crow.shape[0] - 1
     if x.dim() < own_axes or x.shape[-own_axes] != inner:
         needed = f"[*, {inner}]" if op == "spmv" else f"[*, {inner}, n]"
         raise ValueError(f"{op}: x has shape {list(x.shape)}; it must be {needed}")
-    plan = (*A._columns, *A._rows) if transpose else (*A._rows, *A._columns)
     has_vectors = op == "spmv" and x.dim() > 1
     product: Tensor = ops._planned_spmm.default(
-        values, x.unsqueeze(-1) if has_vectors else x, *plan, out_dtype
+        values, x.unsqueeze(-1) if has_vectors else x, *own, *other, out_dtype
     )
     return product.squeeze(-1) if has_vectors else product
 
@@ -112,8 +113,7 @@ def _check_y(op: str, y: Tensor, product: Tensor, dtype: torch.dtype) -> None:
     if y.shape == product.shape and y.dtype == dtype and y.device == product.device:
         return
     sizes = product.shape[-1 if op == "spmv" else -2 :]
-    pairs = zip(reversed(y.shape), reversed(product.shape), strict=False)
-    if y.shape[-len(sizes) :] != sizes or any(a != b and a != 1 and b != 1 for a, b in pairs):
+    if y.shape[-len(sizes) :] != sizes or not can_broadcast(y.shape, product.shape):
         raise ValueError(
             f"{op}: y has shape {list(y.shape)}; it must be that of the product, "
             f"{list(product.shape)}, up to broadcasting of batch axes"

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from ._sparse_plan import Orientation, entry_rows
+from ._sparse_pattern import Orientation, entry_rows
 
 BLOCK_LAYOUTS = (torch.sparse_bsr, torch.sparse_bsc)
 BY_COLUMNS = (torch.sparse_csc, torch.sparse_bsc)

@@ -13,9 +13,10 @@ from ._autocast import widened
 from ._native import ops
 from ._scalars import Scalar, check_tensor, checked_scalar, from_numpy
 from ._sharding import gathered
-from ._sparse_arithmetic import analyse_product, analyse_sum, check_operands, check_summands, sum_at
+from ._sparse_arithmetic import analyse_product, analyse_sum, check_operands, check_summands
+from ._sparse_entries import entry_places, sum_at, to_entry_order
 from ._sparse_layouts import BY_COLUMNS, check_layout, to_layout
-from ._sparse_plan import (
+from ._sparse_pattern import (
     Orientation,
     Plan,
     SortedOrientation,
@@ -28,7 +29,6 @@ from ._sparse_plan import (
     plan_csr,
     shape_of,
 )
-from ._sparse_rules import to_entry_order
 from ._sparse_solve import solve_once
 from ._sparse_sources import stored_values, take_apart
 
@@ -112,14 +112,15 @@ class SparseMatrix:
 
     @property
     def T(self) -> SparseMatrix:
-        transposed = assemble((self._columns, self._rows), self._values)
-        if not torch.compiler.is_compiling() and self._origin is not None:
-            object.__setattr__(transposed, "_origin", self._origin)
-        return transposed
+        return self._transposed(self._values)
 
     @property
     def H(self) -> SparseMatrix:
-        return self.T.with_values(self.values.conj()) if self.dtype.is_complex else self.T
+        if not self.dtype.is_complex:
+            return self.T
+        if self._is_packed:
+            return self.T.with_values(self.values.conj())
+        return self._transposed(self._current_values().conj())
 
     def with_values(self, values: Tensor) -> SparseMatrix:
         """The same pattern with other values, [*, nnz], at no cost."""
@@ -145,15 +146,16 @@ class SparseMatrix:
         return moved.packed() if self._is_packed else moved
 
     def to_dense(self) -> Tensor:
-        rows, columns = self.shape
+        shape = shape_of(self._plan)
         repeats = not has_no_repeats(self._plan)
         if repeats and self.device.type == "npu":
             # Summing repeats there takes a search for each place, so the empty ones are left out.
             return self.coalesce().to_dense()
-        places = entry_rows(self._rows).mul_(columns).add_(self._rows.col)
-        values = self._rows.in_csr_order(self._checked_values())
-        flat = sum_at(values, places, rows * columns, repeats)
-        return flat.reshape(*flat.shape[:-1], rows, columns)
+        # A transpose has its values in the order of its columns.
+        by_columns = self._rows.order is not None and self._columns.order is None
+        lines, steps = (self._columns, (1, shape[1])) if by_columns else (self._rows, (shape[1], 1))
+        places = entry_places(lines.crow, lines.col, *steps)
+        return sum_at(lines.in_csr_order(self._checked_values()), places, shape, repeats)
 
     def coalesce(self) -> SparseMatrix:
         """The same matrix with its entries in row-major order, and repeated ones summed."""
@@ -276,6 +278,12 @@ class SparseMatrix:
     @property
     def _is_packed(self) -> bool:
         return self._rows.packed is not None
+
+    def _transposed(self, view_of_values: Tensor) -> SparseMatrix:
+        transposed = assemble((self._columns, self._rows), view_of_values)
+        if not torch.compiler.is_compiling() and self._origin is not None:
+            object.__setattr__(transposed, "_origin", self._origin)
+        return transposed
 
     def _current_values(self) -> Tensor:
         if not torch.compiler.is_compiling() and self._origin is not None:

@@ -14,8 +14,14 @@ from torch._ops import OpOverload
 
 from ._autocast import HALF_TYPES, cast, follow_region, register_autocast
 from ._autograd import MaybeTensors, add_all, bilinear_tangent, conjugated, register_derivatives
-from ._batching import fold_shared_axes, map_over_first_axis
+from ._batching import (
+    fold_shared_axes,
+    map_over_first_axis,
+    map_sparse_operator,
+    refuse_mapped_pattern,
+)
 from ._native import library, ops
+from ._sparse_entries import to_entry_order
 
 _spmv, _spmm, _sddmm = ops.spmv.default, ops.spmm.default, ops.sddmm.default
 _planned = ops._planned_spmm.default
@@ -129,12 +135,6 @@ class _PlannedDerivatives:
         return add_all(terms).to(self.dtype)
 
 
-def to_entry_order(in_csr_order: Tensor, order: Tensor | None) -> Tensor:
-    if order is None:
-        return in_csr_order
-    return torch.zeros_like(in_csr_order).index_add(-1, order, in_csr_order)
-
-
 def _unpacked(plan: Sequence[Any]) -> list[Any]:
     """The plan for other values than those that were packed."""
     return [None if index in (3, 7) else item for index, item in enumerate(plan)]
@@ -158,13 +158,8 @@ class _SampleDerivatives:
         return bilinear_tangent(partial(_sddmm, *saved[:2]), saved[2:], tangents[2:])
 
 
-def _refuse_mapped_pattern(axes: Sequence[int | None]) -> None:
-    if any(axis is not None for axis in axes):
-        raise NotImplementedError("vmap: crow and col cannot be mapped; a batch has one pattern")
-
-
 def _map_product(op: OpOverload, _: Any, axes: Sequence[Any], *args: Any, **kwargs: Any) -> Any:
-    _refuse_mapped_pattern(axes[:2])
+    refuse_mapped_pattern(axes[:2])
     crow, col, values, size, x, y = (*args, None)[:6]
     own = 1 if op is _spmv else 2
     values, x, y = map_over_first_axis(
@@ -174,18 +169,15 @@ def _map_product(op: OpOverload, _: Any, axes: Sequence[Any], *args: Any, **kwar
 
 
 def _map_planned(_: Any, axes: Sequence[Any], values: Tensor, x: Tensor, *plan: Any) -> Any:
-    _refuse_mapped_pattern(axes[2:])
-    is_vector = x.dim() - (axes[1] is not None) == 1
-    x = x.unsqueeze(-1) if is_vector else x
-    operands = map_over_first_axis((values, axes[0], 1), (x, axes[1], 2))
-    out = _planned(*operands, *(plan if axes[0] is None else _unpacked(plan)))
-    return out.squeeze(-1) if is_vector else out, 0
+    return map_sparse_operator(
+        _planned, axes, values, x, *(plan if axes[0] is None else _unpacked(plan))
+    )
 
 
 def _map_sample(
     _: Any, axes: Sequence[Any], crow: Tensor, col: Tensor, a: Tensor, b: Tensor
 ) -> Any:
-    _refuse_mapped_pattern(axes[:2])
+    refuse_mapped_pattern(axes[:2])
     return _sddmm(crow, col, *map_over_first_axis((a, axes[2], 2), (b, axes[3], 2))), 0
 
 

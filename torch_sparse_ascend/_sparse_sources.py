@@ -7,7 +7,7 @@ from torch import Tensor
 
 from ._sharding import gathered
 from ._sparse_layouts import BLOCK_LAYOUTS
-from ._sparse_plan import Plan, entry_rows, outside_inference_mode, plan_coo, plan_csr
+from ._sparse_pattern import Plan, entry_rows, outside_inference_mode, plan_coo, plan_csr
 
 
 class _StoredValues(torch.autograd.Function):

@@ -32,9 +32,7 @@ def trmm(
     A is the triangle of `a`, [*, m, m], that `upper` names, with ones on its diagonal if
     `unitriangular`. `b` is a batch of matrices or one vector.
     """
-    return _scaled(
-        _trmm, a, b, alpha, upper=upper, left=left, transpose=transpose, unitriangular=unitriangular
-    )
+    return _apply(_trmm, a, b, alpha, upper, left, transpose, unitriangular)
 
 
 def triangular_solve(
@@ -48,16 +46,25 @@ def triangular_solve(
     alpha: Scalar = 1,
 ) -> Tensor:
     """As `trmm`, with the inverse of op(A) in its place."""
-    return _scaled(
-        _solve,
-        a,
-        b,
-        alpha,
-        upper=upper,
-        left=left,
-        transpose=transpose,
-        unitriangular=unitriangular,
-    )
+    return _apply(_solve, a, b, alpha, upper, left, transpose, unitriangular)
+
+
+def _apply(
+    op: OpOverload,
+    a: Tensor,
+    b: Tensor,
+    alpha: Scalar,
+    upper: bool,
+    left: bool,
+    transpose: bool,
+    unit: bool,
+) -> Tensor:
+    is_plain = type(alpha) is int and alpha == 1 and type(a) is type(b) is Tensor
+    # Each keyword costs about as much as a small kernel.
+    if is_plain and left is True and transpose is unit is False:
+        out: Tensor = op(a, b, upper=upper)
+        return out
+    return _scaled(op, a, b, alpha, upper=upper, left=left, transpose=transpose, unitriangular=unit)
 
 
 def _scaled(op: OpOverload, a: Tensor, b: Tensor, alpha: Scalar, **options: Any) -> Tensor:

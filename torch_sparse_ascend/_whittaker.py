@@ -3,6 +3,8 @@
 The usual bands W + lam D'D lose the weights to rounding once lam is large. With u = s D z and
 s = sqrt(lam), the same z solves [[W, s D'], [s D, -I]] (z, u) = (W y, 0), whose entries are the
 data themselves. Interleaving z and u gives that half-bandwidth 3.
+
+Where no derivative is needed, the CPU has a kernel that works in float64 instead.
 """
 
 from typing import Any
@@ -12,35 +14,20 @@ from torch import Tensor
 
 from . import _sharded_banded
 from ._autocast import solve_dtype, widened
+from ._autograd import may_be_differentiated
 from ._bands import as_scalar, check_rank, interleave, system_axis, systems_first
+from ._batching import can_broadcast
 from ._native import library, ops
 from ._scalars import check_tensor, from_numpy
 from ._sharding import needs_split
 
-# A check that compiles and maps. It returns 0 so that a graph has a reason to keep it.
-torch.library.define(
-    "sparse_ascend::_zero_unless_negative",
-    "(Tensor values, str name) -> Tensor",
-    tags=torch.Tag.pt2_compliant_tag,
-)
-_zero_unless_negative = ops._zero_unless_negative.default
-
-
-def _refuse_negative(values: Tensor, name: str) -> Tensor:
-    # The minimum is far quicker, but a NaN hides it.
-    if values.numel() and not values.min().item() >= 0 and (values < 0).any():
-        raise ValueError(
-            f"whittaker: {name} has {values[values < 0][0].item():g}; it must not be negative"
-        )
-    return values.new_zeros(())
+_zero_unless_negative, _kernel = ops._zero_unless_negative.default, ops._smooth.default
 
 
 def _map_check(info: Any, axes: Any, values: Tensor, name: str) -> tuple[Tensor, None]:
     return _zero_unless_negative(values, name), None
 
 
-library.impl(_zero_unless_negative, _refuse_negative, "CPU")
-library.impl(_zero_unless_negative, lambda values, name: values.new_zeros(()), "Meta")
 torch.library.register_vmap(_zero_unless_negative, _map_check, lib=library)
 
 
@@ -67,8 +54,8 @@ def _like_y(name: str, given: Tensor | float, y: Tensor, dim: int) -> Tensor:
         check_rank("whittaker", name, given, y, dim)
         moved = systems_first(given, axis - y.dim(), max(given.dim(), y.dim()))
     lengths = (1,) if name == "lam" else (1, y.shape[axis])
-    batches = zip(reversed(moved.shape[1:]), reversed(y.movedim(axis, 0).shape[1:]), strict=False)
-    if moved.shape[0] not in lengths or any(a != b and a != 1 and b != 1 for a, b in batches):
+    batch = [size for a, size in enumerate(y.shape) if a != axis]
+    if moved.shape[0] not in lengths or not can_broadcast(moved.shape[1:], batch):
         raise ValueError(
             f"whittaker: {name} has shape {list(given.shape)}; it must broadcast against y, "
             f"{list(y.shape)}, with size {lengths[-1]} along dim"
@@ -76,7 +63,8 @@ def _like_y(name: str, given: Tensor | float, y: Tensor, dim: int) -> Tensor:
     return moved.to(y.dtype)
 
 
-def _smooth(y: Tensor, lam: Tensor, weights: Tensor | None) -> Tensor:
+def _solve_augmented(y: Tensor, lam: Tensor, weights: Tensor | None) -> Tensor:
+    y = y.contiguous()
     is_missing = y.isnan()
     w = (~is_missing).to(y.dtype) if weights is None else torch.where(is_missing, 0, weights)
     if y.is_cpu:
@@ -110,6 +98,27 @@ def _smooth(y: Tensor, lam: Tensor, weights: Tensor | None) -> Tensor:
     return solution[::2] + level
 
 
+def _differentiate_kernel(y: Tensor, lam: Tensor, weights: Tensor) -> Tensor:
+    """A graph that was exported without gradients may be called with them."""
+    if may_be_differentiated(y, lam, weights):
+        return _solve_augmented(y, lam[:1], weights)
+    with torch._C._AutoDispatchBelowAutograd():
+        z: Tensor = _kernel(y, lam, weights)
+    return z
+
+
+library.impl(_kernel, _differentiate_kernel, "Autograd")
+
+
+def _smooth(y: Tensor, lam: Tensor, weights: Tensor | None = None) -> Tensor:
+    if not y.is_cpu or may_be_differentiated(y, lam, y if weights is None else weights):
+        return _solve_augmented(y, lam, weights)
+    weights = y.new_ones((1,) * y.dim()) if weights is None else weights
+    rows = y.shape[0], *(-1,) * (y.dim() - 1)
+    z: Tensor = _kernel(y, lam.expand(rows), weights.expand(rows))
+    return z
+
+
 def whittaker(
     y: Tensor, lam: Tensor | float, weights: Tensor | None = None, *, dim: int = -1
 ) -> Tensor:
@@ -130,8 +139,5 @@ def whittaker(
     given = [_like_y("lam", lam, wide, dim)]
     given += [] if weights is None else [_like_y("weights", weights, wide, dim)]
     rank = max(tensor.dim() for tensor in given)
-    penalty, *others = (systems_first(tensor, 0, rank) for tensor in given)
-    z = _smooth(
-        systems_first(wide, axis, rank).contiguous(), penalty, others[0] if others else None
-    )
+    z = _smooth(systems_first(wide, axis, rank), *(systems_first(t, 0, rank) for t in given))
     return z.movedim(0, axis + rank - y.dim()).to(solve_dtype(y)).contiguous()

@@ -35,6 +35,10 @@ class Matrix:
         self.ours = tsa.SparseMatrix.from_csr(self.crow, self.col, self.values, (m, m))
         self.indices = self.ours.indices()
 
+    def having(self, values: Tensor) -> tsa.SparseMatrix:
+        """Like the prepared peers, we build no new matrix for the values that we already have."""
+        return self.ours if values is self.values else self.ours.with_values(values)
+
     def in_csr(self, values: Tensor) -> Tensor:
         size = self.ours.shape
         return torch.sparse_csr_tensor(self.crow, self.col, values, size, check_invariants=False)
@@ -74,7 +78,7 @@ def product(setting: Setting, width: int = 1, form: str = "plain") -> Job:
         return function(A.crow, A.col, values, (A.m, A.m), x, transpose=is_transposed)
 
     def ours(values: Tensor, x: Tensor) -> Tensor:
-        return apply(A.ours if values is A.values else A.ours.with_values(values), x)
+        return apply(A.having(values), x)
 
     peers = {"index_add": gathered}
     if width > 1 and form == "plain":
@@ -138,7 +142,7 @@ def solve(setting: Setting, is_planned: bool) -> Job:
         return lambda: torch.triangular_solve(column, matrix, upper=False)[0][:, 0]
 
     def unplanned(values: Tensor, b: Tensor) -> Tensor:
-        return A.ours.with_values(values).solve_triangular(b, upper=False)
+        return A.having(values).solve_triangular(b, upper=False)
 
     prepared = {
         "torch": in_torch,
@@ -155,7 +159,7 @@ def arithmetic(setting: Setting, operation: Callable[..., Any], plan: type | Non
     indices = B.indices()
 
     def operands(a: Tensor, b: Tensor) -> tuple[tsa.SparseMatrix, tsa.SparseMatrix]:
-        return A.ours.with_values(a), B.with_values(b)
+        return A.having(a), B if b is B.values else B.with_values(b)
 
     def in_coo(a: Tensor, b: Tensor) -> Tensor:
         second = torch.sparse_coo_tensor(
@@ -183,7 +187,7 @@ def multiple(setting: Setting) -> Job:
     A = Matrix(setting)
     return A.job(
         [A.values],
-        lambda values: 2.0 * (A.ours if values is A.values else A.ours.with_values(values)),
+        lambda values: 2.0 * A.having(values),
         {"torch COO": lambda values: 2.0 * A.in_coo(values)},
         {"SciPy": lambda values: partial(operator.mul, 2.0, A.in_scipy(values))},
     )
@@ -215,7 +219,7 @@ def convert(setting: Setting, layout: torch.layout) -> Job:
     in_scipy = operator.methodcaller("toarray" if is_dense else "tocsc")
     return A.job(
         [A.values],
-        lambda values: A.ours.with_values(values).to_torch(layout),
+        lambda values: A.having(values).to_torch(layout),
         {"index_add": partial(stock.to_dense, *A.indices, A.m)} if is_dense else {},
         {"SciPy": lambda values: partial(in_scipy, A.in_scipy(values))},
         compiles=is_dense,

@@ -3,8 +3,10 @@
 #include <ATen/ExpandUtils.h>
 #include <ATen/Parallel.h>
 
+#include "csrc/banded_smoother.h"
 #include "csrc/cpu/banded_kernels.h"
-#include "csrc/cpu/memory.h"
+#include "csrc/cpu/fresh.h"
+#include "csrc/portable/banded_factor.h"
 
 namespace tsa::cpu {
 namespace {
@@ -96,12 +98,41 @@ void expand(const banded::Partitions& parts) {
       [&]<Isa isa>() { partitions_expand<isa>(layout, parts.bands.size() - 1, parts.separator); });
 }
 
+Tensor log_magnitude(const Tensor& factor) {
+  const Tensor words = factor.narrow(0, 0, banded::FactorWords::kCos).contiguous();
+  const Tensor out = fresh(factor.sizes().slice(2), c10::toRealValueType(factor.scalar_type()));
+  const int k = factor.size(0) / 4;
+  with_active_isa([&]<Isa isa>() {
+    log_magnitudes<isa>(factor.scalar_type(), words.const_data_ptr(), factor.size(1) - k - 1, k,
+                        out.numel(), out.data_ptr());
+  });
+  return out;
+}
+
+Tensor smoothed(const Tensor& y, const Tensor& lam, const Tensor& weights) {
+  const Tensor z = banded::allocate_smoothed(y, lam, weights);
+  if (z.numel() == 0) return z;
+  prepare(z);
+  const BatchLayout layout = layout_of({}, {&y, &lam, &weights, &z});
+  if (!with_active_isa([&]<Isa isa>() { return smooth<isa>(layout); })) {
+    banded::check_not_negative(lam[0], "lam");
+    banded::check_not_negative(weights.masked_fill(y.isnan(), 0), "weights");
+  }
+  return z;
+}
+
 }  // namespace
 
 TORCH_LIBRARY_IMPL(sparse_ascend, CPU, library) {
   static constexpr banded::Backend backend{solve,     factor,         invert, multiply,
                                            gradients, partition_rows, reduce, expand};
   banded::register_ops(library, &backend);
+  library.impl("_log_magnitude", log_magnitude);
+  library.impl("_smooth", smoothed);
+  library.impl("_zero_unless_negative", [](const Tensor& values, std::string_view name) {
+    banded::check_not_negative(values, name);
+    return values.new_zeros({});
+  });
 }
 
 }  // namespace tsa::cpu

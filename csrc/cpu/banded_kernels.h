@@ -22,6 +22,15 @@ template <Isa>
 void banded_invert(const BatchLayout& layout, int k, int64_t factor_plane_stride,
                    int64_t plane_stride);
 
+// log|det A| of each system, from the first two words of a contiguous factor.
+template <Isa>
+void log_magnitudes(at::ScalarType dtype, const void* factor, int64_t m, int k, int64_t systems,
+                    void* out);
+
+// Operands: y, lam, the weights and z. Returns false, with z unfinished, if one is negative.
+template <Isa>
+bool smooth(const BatchLayout& layout);
+
 // Operands: 2k + 1 bands, x and the output.
 template <Isa>
 void banded_multiply(const BatchLayout& layout, int k, bool transpose);

@@ -5,12 +5,16 @@
 
 namespace tsa::cpu {
 
-// `to.copy_(from)`, for a dense `to` of the same shape in a compute type. Where that transposes,
-// this is several times faster.
+// `to.copy_(from)`, for a fresh, dense `to` of the same shape. Where that transposes, or converts a
+// half type, or is small, this is several times faster.
 void copy(const at::Tensor& from, const at::Tensor& to);
 
 // Operands: the source and the target, matrices with `columns` columns.
 template <Isa>
 void copy_matrices(const BatchLayout& layout, int64_t columns);
+
+// `to` is dense. One of the two dtypes is the compute type of the other.
+template <Isa>
+void copy_line(const Strided& from, const Strided& to, int64_t count);
 
 }  // namespace tsa::cpu

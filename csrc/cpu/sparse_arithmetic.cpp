@@ -1,12 +1,13 @@
-// The values of sums and products of sparse matrices, on the CPU. Accelerators get by with the ops
-// that they have: see _sparse_arithmetic.py.
+// The values of sums and products of sparse matrices.
+#include "csrc/sparse_arithmetic.h"
+
 #include <ATen/Dispatch.h>
 #include <ATen/OpMathType.h>
 
+#include "csrc/cpu/copy.h"
 #include "csrc/cpu/fresh.h"
 #include "csrc/cpu/row_queue.h"
 #include "csrc/library.h"
-#include "csrc/sparse_checks.h"
 
 namespace tsa::cpu {
 namespace {
@@ -14,27 +15,15 @@ namespace {
 using In = const at::Tensor&;
 using Order = const std::optional<at::Tensor>&;
 
-// Checks the values of both operands, and calls `kernel(a, b, out)` for each item of their batch,
-// with pointers to the compute type.
+// Calls `kernel(a, b, out)` for each item of the batch, with pointers to the compute type.
 template <class Kernel>
-at::Tensor compute(const char* op, In a, In entries_a, In b, In entries_b, c10::SymInt nnz,
-                   const Kernel& kernel) {
-  check_same_kind(op, {"b", b}, {"a", a});
-  sparse::check_value_dtype(op, {"a", a});
-  check_last_sizes(op, {"a", a}, {entries_a.sym_size(0)}, "one value per entry");
-  check_last_sizes(op, {"b", b}, {entries_b.sym_size(0)}, "one value per entry");
-  c10::SymDimVector shape;
-  broadcast_batch(op, {"a", a}, 1, shape);
-  broadcast_batch(op, {"b", b}, 1, shape);
-  shape.push_back(std::move(nnz));
-  if (a.is_meta()) return at::empty_symint(shape, a.options());
-
+at::Tensor compute(In a, In b, c10::SymIntArrayRef shape, const Kernel& kernel) {
   const at::ScalarType dtype = at::toOpMathType(a.scalar_type());
   const at::Tensor out = fresh(C10_AS_INTARRAYREF_SLOW(shape), dtype);
   const auto expanded = [&](In values) {
     at::DimVector sizes(out.sizes());
     sizes.back() = values.size(-1);
-    return dense_as(out.dim() == 1 ? values : values.expand(sizes), dtype);
+    return dense_as(copy, out.dim() == 1 ? values : values.expand(sizes), dtype);
   };
   const at::Tensor left = expanded(a), right = expanded(b);
   const auto run = [&]<class T>() {
@@ -51,7 +40,7 @@ at::Tensor compute(const char* op, In a, In entries_a, In b, In entries_b, c10::
     AT_DISPATCH_FLOATING_AND_COMPLEX_TYPES(dtype, "compute",
                                            [&] { run.template operator()<scalar_t>(); });
   }
-  return dense_as(out, a.scalar_type());
+  return dense_as(copy, out, a.scalar_type());
 }
 
 at::Tensor add_entries(In a, In b, In sources, In places_a, In places_b) {
@@ -70,7 +59,8 @@ at::Tensor add_entries(In a, In b, In sources, In places_a, In places_b) {
       }
     });
   };
-  return compute("SparseMatrix sum", a, places_a, b, places_b, sources.sym_size(0), kernel);
+  return compute(a, b, sparse::check_values(sparse::kSumOp, a, places_a, b, places_b, sources),
+                 kernel);
 }
 
 // Gustavson's method, with a dense row for each thread. What lands outside `c` is never read.
@@ -111,30 +101,14 @@ at::Tensor sampled_product(In a, In b, In crow_a, In col_a, Order order_a, In, I
     multiply_rows({crow_a, col_a, order_a}, left, {crow_b, col_b, order_b}, right,
                   {crow_c, col_c, order_c}, out, crow_bt.size(0) - 1);
   };
-  return compute("SparseMatrix product", a, col_a, b, col_b, col_c.sym_size(0), kernel);
-}
-
-void register_arithmetic(torch::Library& library) {
-  library.impl("_add_entries", add_entries);
-  library.impl("_sampled_product", sampled_product);
+  return compute(a, b, sparse::check_values(sparse::kProductOp, a, col_a, b, col_b, col_c), kernel);
 }
 
 }  // namespace
 
-TORCH_LIBRARY_FRAGMENT(sparse_ascend, library) {
-  // The last three come from `_sum_pattern`, for operands with no repeated entries.
-  define_differentiable(library,
-                        "_add_entries(Tensor a, Tensor b, Tensor sources, Tensor places_a, Tensor "
-                        "places_b) -> Tensor");
-  // The entries of a b at the pattern of c. The transposes are there for the derivatives.
-  std::string patterns;
-  for (const char* name : {"a", "at", "b", "bt", "c", "ct"}) {
-    patterns += c10::str(", Tensor crow_", name, ", Tensor col_", name, ", Tensor? order_", name);
-  }
-  define_differentiable(library, "_sampled_product(Tensor a, Tensor b" + patterns + ") -> Tensor");
+TORCH_LIBRARY_IMPL(sparse_ascend, CPU, library) {
+  library.impl("_add_entries", add_entries);
+  library.impl("_sampled_product", sampled_product);
 }
-
-TORCH_LIBRARY_IMPL(sparse_ascend, CPU, library) { register_arithmetic(library); }
-TORCH_LIBRARY_IMPL(sparse_ascend, Meta, library) { register_arithmetic(library); }
 
 }  // namespace tsa::cpu

@@ -4,11 +4,14 @@
 #include <torch/library.h>
 
 #include <numeric>
+#include <ranges>
 
 #include "csrc/cpu/csr.h"
 #include "csrc/cpu/fresh.h"
 #include "csrc/cpu/oriented.h"
 #include "csrc/cpu/row_queue.h"
+#include "csrc/cpu/transpose_pattern.h"
+#include "csrc/sparse_arithmetic.h"
 
 namespace tsa::cpu {
 namespace {
@@ -75,69 +78,76 @@ class RowSorter {
   std::vector<Index> columns_, sources_;
 };
 
-// Calls `take(operand, i, place, column, absent)` for the next entry of each row at each place, and
-// returns the number of places. `absent` is 0 or -1: as a bool it would become a branch, which
-// mispredicts half the time.
-template <class Index, class Take>
-int64_t merge_rows(const Row<Index> a, const Row<Index> b, const Take& take) {
-  int64_t place = 0, i = 0, j = 0;
+// Gives the entries of two rows their places from `place` on, and returns the next one. As bools,
+// the comparisons would become branches, which mispredict half the time.
+template <class Index>
+int64_t merge_rows(const Row<Index> a, const Row<Index> b, int64_t place, Index* places_a,
+                   Index* places_b) {
+  int64_t i = 0, j = 0;
   if (a.length == b.length && std::equal(a.col, a.col + a.length, b.col)) {
-    for (; i < a.length; ++i) take(0, i, i, a.col[i], 0), take(1, i, i, a.col[i], 0);
-    return a.length;
+    for (; i < a.length; ++i) places_a[a.source(i)] = places_b[b.source(i)] = place++;
+    return place;
   }
+  // An entry that has to wait gets its place later.
   for (; i < a.length && j < b.length; ++place) {
-    const int64_t left = a.col[i], right = b.col[j], column = std::min(left, right);
-    const int64_t lacks_a = (right - left) >> 63, lacks_b = (left - right) >> 63;
-    take(0, i, place, column, lacks_a), take(1, j, place, column, lacks_b);
-    i += 1 + lacks_a, j += 1 + lacks_b;
+    const int64_t left = a.col[i], right = b.col[j];
+    places_a[a.source(i)] = places_b[b.source(j)] = place;
+    i += uint64_t(left - right - 1) >> 63, j += uint64_t(right - left - 1) >> 63;
   }
-  for (; i < a.length; ++i) take(0, i, place++, a.col[i], 0);
-  for (; j < b.length; ++j) take(1, j, place++, b.col[j], 0);
+  for (; i < a.length; ++i) places_a[a.source(i)] = place++;
+  for (; j < b.length; ++j) places_b[b.source(j)] = place++;
   return place;
 }
 
+// Each thread numbers the entries of its rows from 0. Once all counts are known, flat loops do the
+// rest.
 template <class Index>
 std::vector<at::Tensor> sum_pattern(const std::array<Oriented<Index>, 2>& operands,
                                     const std::array<bool, 2>& are_sorted) {
   constexpr at::ScalarType dtype = c10::CppTypeToScalarType<Index>::value;
   const int64_t rows = operands[0].rows;
-  const auto for_each_row = [&](const auto& visit) {
-    RowQueue queue(rows, rows + operands[0].nnz + operands[1].nnz);
-    queue.run_threads([&] {
-      RowSorter a(operands[0], are_sorted[0]), b(operands[1], are_sorted[1]);
-      queue.drain([&](int64_t row) { visit(row, a, b); });
-    });
+  const auto work_before = [&](int64_t row) {
+    return row + operands[0].crow[row] + operands[1].crow[row];
+  };
+  const int64_t parts = threads_for(2 * work_before(rows));
+  const auto first_row = [&](int64_t part) {
+    return *std::ranges::lower_bound(std::views::iota(int64_t{0}, rows + 1),
+                                     work_before(rows) * part / parts, {}, work_before);
   };
 
-  const at::Tensor crow = fresh(rows + 1, dtype);
-  Index* const starts = crow.data_ptr<Index>();
-  starts[0] = 0;
-  for_each_row([=](int64_t row, RowSorter<Index>& a, RowSorter<Index>& b) {
-    starts[row + 1] = merge_rows(a.sorted(row), b.sorted(row), [](auto...) {});
+  const at::Tensor crow = fresh(rows + 1, dtype), places_a = fresh(operands[0].nnz, dtype),
+                   places_b = fresh(operands[1].nnz, dtype);
+  Index* const ends = crow.data_ptr<Index>() + 1;
+  const std::array places{places_a.data_ptr<Index>(), places_b.data_ptr<Index>()};
+  std::vector<int64_t> offsets(parts + 1);
+  ends[-1] = 0;
+  for_each_part(parts, [&](int64_t part) {
+    RowSorter a(operands[0], are_sorted[0]), b(operands[1], are_sorted[1]);
+    int64_t place = 0;
+    for (int64_t row = first_row(part), end = first_row(part + 1); row < end; ++row) {
+      ends[row] = place = merge_rows(a.sorted(row), b.sorted(row), place, places[0], places[1]);
+      a.place_repeats(places[0]), b.place_repeats(places[1]);
+    }
+    offsets[part + 1] = place;
   });
-  std::partial_sum(starts, starts + rows + 1, starts);
+  std::partial_sum(offsets.begin(), offsets.end(), offsets.begin());
 
-  const int64_t nnz = starts[rows];
-  const std::vector<at::Tensor> out{crow, fresh(nnz, dtype), fresh({nnz, 2}, dtype),
-                                    fresh(operands[0].nnz, dtype), fresh(operands[1].nnz, dtype)};
-  Index *const col = out[1].data_ptr<Index>(), *const sources = out[2].data_ptr<Index>();
-  const std::array places{out[3].data_ptr<Index>(), out[4].data_ptr<Index>()};
-  for_each_row([=](int64_t row, RowSorter<Index>& a, RowSorter<Index>& b) {
-    const int64_t first = starts[row], end = starts[row + 1];
-    const std::array both{a.sorted(row), b.sorted(row)};
-    std::fill(sources + 2 * first, sources + 2 * end, -1);
-    // An absent entry is taken again later, at its own place.
-    merge_rows(both[0], both[1],
-               [=](int operand, int64_t i, int64_t place, Index column, Index absent)
-                   __attribute__((always_inline)) {
-                     const Index source = both[operand].source(i);
-                     sources[2 * (first + place) + operand] = source | absent;
-                     places[operand][source] = first + place;
-                     col[first + place] = column;
-                   });
-    a.place_repeats(places[0]), b.place_repeats(places[1]);
-  });
-  return out;
+  const at::Tensor col = fresh(offsets[parts], dtype), sources = fresh({offsets[parts], 2}, dtype);
+  for_each_part(
+      parts, [&, columns = col.data_ptr<Index>(), pairs = sources.data_ptr<Index>()](int64_t part) {
+        const int64_t first = first_row(part), end = first_row(part + 1), offset = offsets[part];
+        for (int64_t row = first; row < end; ++row) ends[row] += offset;
+        std::fill(pairs + 2 * offset, pairs + 2 * offsets[part + 1], -1);
+        for (const int side : {0, 1}) {
+          const Oriented<Index> operand = operands[side];
+          for (int64_t p = operand.crow[first], last = operand.crow[end]; p < last; ++p) {
+            const Index source = operand.source(p), place = places[side][source] += offset;
+            columns[place] = operand.col[p];
+            pairs[2 * int64_t{place} + side] = source;
+          }
+        }
+      });
+  return {crow, col, sources, places_a, places_b};
 }
 
 // Lists the distinct columns of a row of a b, unsorted.
@@ -170,11 +180,9 @@ class ProductRow {
   const int64_t columns_;
 };
 
-std::tuple<at::Tensor, at::Tensor> product_pattern(const at::Tensor& crow_a,
-                                                   const at::Tensor& col_a,
-                                                   const at::Tensor& crow_b,
-                                                   const at::Tensor& col_b, int64_t columns,
-                                                   int64_t max_entries) {
+std::tuple<at::Tensor, at::Tensor> transposed_product_pattern(
+    const at::Tensor& crow_a, const at::Tensor& col_a, const at::Tensor& crow_b,
+    const at::Tensor& col_b, int64_t columns, int64_t max_entries) {
   const Oriented<int32_t> a(crow_a, col_a), b(crow_b, col_b);
   const int64_t work = product_work(a, b);
   const at::Tensor crow = fresh(a.rows + 1, at::kInt);
@@ -207,24 +215,16 @@ std::tuple<at::Tensor, at::Tensor> product_pattern(const at::Tensor& crow_a,
       std::copy_n(list, product.list(row, write), out + starts[row]);
     });
   });
-  return {crow, col};
+
+  // Transposing is what sorts it.
+  const at::Tensor crow_t = fresh(columns + 1, at::kInt), col_t = fresh(col.numel(), at::kInt);
+  transpose_pattern(CsrArrays<int32_t>{sparse::kProductOp, starts, col.const_data_ptr<int32_t>(),
+                                       a.rows, columns, col.numel()},
+                    crow_t.data_ptr<int32_t>(), col_t.data_ptr<int32_t>(), /*order=*/nullptr);
+  return {crow_t, col_t};
 }
 
 }  // namespace
-
-TORCH_LIBRARY_FRAGMENT(sparse_ascend, library) {
-  // Whether the columns of each row increase strictly.
-  library.def("_has_sorted_rows(Tensor crow, Tensor col) -> bool");
-  // Gives crow and col of the sum, with sorted rows; for each of its entries, one entry of each
-  // operand that goes there or -1; and for each operand, where its entries go.
-  library.def(
-      "_sum_pattern(Tensor crow_a, Tensor col_a, Tensor? order_a, bool is_sorted_a, "
-      "Tensor crow_b, Tensor col_b, Tensor? order_b, bool is_sorted_b) -> Tensor[]");
-  // Gives crow and col of the product, with unsorted rows, or None if it has too many entries.
-  library.def(
-      "_product_pattern(Tensor crow_a, Tensor col_a, Tensor crow_b, Tensor col_b, int columns, "
-      "int max_entries) -> (Tensor, Tensor)");
-}
 
 TORCH_LIBRARY_IMPL(sparse_ascend, CPU, library) {
   using In = const at::Tensor&;
@@ -240,7 +240,7 @@ TORCH_LIBRARY_IMPL(sparse_ascend, CPU, library) {
                    return sum_pattern<index_t>({a, b}, {is_sorted_a, is_sorted_b});
                  });
                });
-  library.impl("_product_pattern", product_pattern);
+  library.impl("_transposed_product_pattern", transposed_product_pattern);
 }
 
 }  // namespace tsa::cpu

@@ -1,6 +1,7 @@
 #include "csrc/sparse_solve.h"
 
 #include <ATen/Dispatch.h>
+#include <ATen/OpMathType.h>
 
 #include <numeric>
 
@@ -171,16 +172,17 @@ void substitute_rows(const Oriented<int32_t> pattern, const T* values, const T* 
 at::Tensor substitute(const at::Tensor& values, const at::Tensor& b, const at::Tensor& crow,
                       const at::Tensor& col, const std::optional<at::Tensor>& order, bool upper,
                       bool unit) {
-  const at::Tensor dense_values = values.contiguous(), dense_b = b.contiguous();
-  const at::Tensor x = fresh(b.sizes(), b.scalar_type());
-  AT_DISPATCH_FLOATING_AND_COMPLEX_TYPES(b.scalar_type(), "substitute", [&] {
+  const at::ScalarType dtype = at::toOpMathType(b.scalar_type());
+  const at::Tensor dense_values = dense_as(copy, values, dtype), dense_b = dense_as(copy, b, dtype);
+  const at::Tensor x = fresh(b.sizes(), dtype);
+  AT_DISPATCH_FLOATING_AND_COMPLEX_TYPES(dtype, "substitute", [&] {
     (upper ? substitute_rows<-1, scalar_t>
            : substitute_rows<1, scalar_t>)({crow, col, order},
                                            dense_values.const_data_ptr<scalar_t>(),
                                            dense_b.const_data_ptr<scalar_t>(),
                                            x.data_ptr<scalar_t>(), unit);
   });
-  return x;
+  return dense_as(copy, x, b.scalar_type());
 }
 
 void solve(const sparse::Solve& solve) {

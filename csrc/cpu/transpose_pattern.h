@@ -6,8 +6,10 @@
 namespace tsa::cpu {
 
 // A stable counting sort of the entries by column. torch's own sort is several times slower.
+// `order` may be null.
 template <class Index, class Out>
-void transpose_pattern(const CsrArrays<Index>& pattern, Out* crow_t, Out* col_t, Out* order) {
+void transpose_pattern(const CsrArrays<Index>& pattern, Out* crow_t, Out* col_t,
+                       std::type_identity_t<Out*> order) {
   const int64_t columns = pattern.columns;
   // Each part counts every column, which must not outweigh its entries.
   const int64_t parts = std::min(threads_for(pattern.work()), pattern.nnz / (columns + 1) + 1);
@@ -33,6 +35,8 @@ void transpose_pattern(const CsrArrays<Index>& pattern, Out* crow_t, Out* col_t,
   }
   crow_t[columns] = total;
 
+  constexpr int64_t kLine = 64 / sizeof(Out);
+  const bool is_beyond_cache = pattern.nnz > 1 << 17;
   for_each_part(parts, [&](int64_t part) {
     Out* next = counts.get() + part * columns;
     const int64_t end = pattern.first_row_of(part + 1, parts);
@@ -40,7 +44,10 @@ void transpose_pattern(const CsrArrays<Index>& pattern, Out* crow_t, Out* col_t,
       for (int64_t p = pattern.crow[row], last = pattern.crow[row + 1]; p < last; ++p) {
         const Out place = next[pattern.col[p]]++;
         col_t[place] = row;
-        order[place] = p;
+        if (order) order[place] = p;
+        // Too many columns are being filled at once for the hardware to follow them.
+        if (is_beyond_cache) __builtin_prefetch(col_t + place + kLine, /*write=*/1);
+        if (is_beyond_cache && order) __builtin_prefetch(order + place + kLine, /*write=*/1);
       }
     }
   });

@@ -1,18 +1,35 @@
 #include "csrc/triangular.h"
 
+#include "csrc/cpu/copy.h"
 #include "csrc/cpu/memory.h"
 #include "csrc/cpu/triangular_kernels.h"
 
 namespace tsa::cpu {
 namespace {
 
+// Below this size scalar tiles are as fast, and vectors that share a triangle make a matrix.
+bool suits_vector_kernel(const triangular::Problem& problem) {
+  constexpr int64_t kMinRows = 48;
+  const at::Tensor& a = problem.a;
+  const int64_t m = a.size(-1);
+  int64_t triangles = 1;
+  for (int64_t axis = 0; axis < a.dim() - 2; ++axis) triangles *= a.stride(axis) ? a.size(axis) : 1;
+  return m >= kMinRows && problem.out.numel() == triangles * m &&
+         (a.stride(-1) == 1 || a.stride(-2) == 1);
+}
+
 void apply(const triangular::Problem& problem) {
   const at::Tensor& out = problem.out;
   map_huge_pages(out.data_ptr(), out.nbytes());
-  const BatchLayout layout(BatchLayout::Items::kMatrices, {&problem.a, &problem.b, &out});
   const TriangularOptions options{problem.solve, problem.upper, problem.unit,
                                   problem.alpha.toComplexDouble()};
-  with_active_isa([&]<Isa isa>() { triangular_apply<isa>(layout, out.size(-1), options); });
+  const bool is_vector = suits_vector_kernel(problem);
+  const at::Tensor a = is_vector ? problem.a : widened(copy, problem.a);
+  const BatchLayout layout(BatchLayout::Items::kMatrices, {&a, &problem.b, &out});
+  with_active_isa([&]<Isa isa>() {
+    is_vector ? triangular_vector<isa>(layout, options)
+              : triangular_apply<isa>(layout, out.size(-1), options);
+  });
 }
 
 void product(const triangular::TriangleProduct& problem) {
@@ -26,7 +43,7 @@ void product(const triangular::TriangleProduct& problem) {
 }  // namespace
 
 TORCH_LIBRARY_IMPL(sparse_ascend, CPU, library) {
-  static constexpr triangular::Backend backend{apply, product};
+  static constexpr triangular::Backend backend{apply, product, copy, /*takes_half_triangles=*/true};
   triangular::register_ops(library, &backend);
 }
 

@@ -17,6 +17,10 @@ struct TriangularOptions {
 template <Isa>
 void triangular_apply(const BatchLayout& layout, int64_t columns, const TriangularOptions& options);
 
+// The same with one column. `a` is dense along its rows or its columns, and may be of a half type.
+template <Isa>
+void triangular_vector(const BatchLayout& layout, const TriangularOptions& options);
+
 // Operands: u, v and out.
 template <Isa>
 void triangle_product(const BatchLayout& layout, int64_t depth, bool upper, bool strict);

@@ -122,7 +122,7 @@ class TileInverter {
 template <template <class, class> class Worker, class... Strides>
 void run(const BatchLayout& layout, int k, Strides... strides) {
   with_compute_type(layout.dtype, [&]<class Scalar>() {
-    with_half_bandwidth<c10::is_complex<Scalar>::value ? 0 : 2>(k, [&]<class Width>(Width width) {
+    with_half_bandwidth<2>(k, [&]<class Width>(Width width) {
       for_each_tile<SimdLanes<Scalar>::kWidth>(
           layout, TileSteps<Width, Scalar>::tile_vectors(layout, 0), layout.m,
           [&](const auto& largest) {

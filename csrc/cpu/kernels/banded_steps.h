@@ -52,10 +52,12 @@ class TileSteps {
   static int64_t tile_vectors(const BatchLayout& layout, int64_t kept_words) {
     // Long rows stream best. But wide windows and transposed blocks should stay in the first cache,
     // and what is kept in the last.
-    constexpr int64_t kTransposedRowBytes = 512, kMaxKeptBytes = 6 << 20;
-    if (!Width::kIsFixed) return 2;
+    constexpr int64_t kWideRowBytes = 256, kTransposedRowBytes = 512, kMaxKeptBytes = 6 << 20;
     const bool is_transposed = layout.at(layout.operands() - 1, 0, 0).lane_stride > 1;
-    const int64_t most = (is_transposed ? kTransposedRowBytes : kMaxTileRowBytes) / sizeof(Value);
+    const int64_t row_bytes = !Width::kIsFixed ? kWideRowBytes
+                              : is_transposed  ? kTransposedRowBytes
+                                               : kMaxTileRowBytes;
+    const int64_t most = row_bytes / sizeof(Value);
     return std::clamp<int64_t>(kMaxKeptBytes / (1 + kept_words * sizeof(Value)), 2, most);
   }
 

@@ -26,62 +26,11 @@ __attribute__((noinline)) void update_panel(Matrix<T> a, int64_t rows, int64_t d
   }
 }
 
-// With one column, vectors run along the rows of `a` instead. They and x are dense.
-template <class T>
-void update_by_rows(Matrix<T> a, int64_t rows, int64_t depth, Panel<T> panel, T sign) {
-  constexpr int kWidth = kFullWidth<T>;
-  const int64_t first = a.column_stride < 0 ? depth - 1 : 0, whole = depth - depth % kWidth;
-  const T* x = &panel.x(first, 0);
-  for_each_row_tile(rows, /*upwards=*/false, [&]<int Rows>(int64_t row) TSA_INLINE {
-    Pack<T, kWidth> sums[Rows] = {};
-    for (int64_t k = 0; k < whole; k += kWidth) {
-      TSA_UNROLL
-      for (int i = 0; i < Rows; ++i)
-        sums[i] += load<kWidth>(&a(row + i, first) + k) * load<kWidth>(x + k);
-    }
-    TSA_UNROLL
-    for (int i = 0; i < Rows; ++i) {
-      panel.out(row + i, 0) +=
-          sign * dot<kWidth>(&a(row + i, first) + whole, x + whole, depth - whole, sums[i]);
-    }
-  });
-}
-
-// Or along its columns. They and the output are dense.
-template <class T>
-void update_by_columns(Matrix<T> a, int64_t rows, int64_t depth, Panel<T> panel, T sign) {
-  const int64_t first = a.row_stride < 0 ? rows - 1 : 0;
-  T* __restrict const out = &panel.out(first, 0);
-  for_each_row_tile(depth, /*upwards=*/false, [&]<int Columns>(int64_t k) TSA_INLINE {
-    const T* __restrict const columns = &a(first, k);
-    T x[Columns];
-    for (int j = 0; j < Columns; ++j) x[j] = sign * panel.x(k + j, 0);
-#pragma omp simd
-    for (int64_t i = 0; i < rows; ++i) {
-      T sum = columns[i] * x[0];
-      TSA_UNROLL
-      for (int j = 1; j < Columns; ++j) sum += columns[i + j * a.column_stride] * x[j];
-      out[i] += sum;
-    }
-  });
-}
-
 }  // namespace
 
 template <class T>
 void update_rows(Matrix<T> a, int64_t first_row, int64_t rows, int64_t depth,
                  std::span<const Panel<T>> panels, int sign, Scratch<T>& scratch, int64_t count) {
-  if constexpr (kFullWidth<T> > 1) {
-    Panel<T> panel = panels[0];
-    if (panels.size() == 1 && panel.columns == 1 && count == 1 && sign != 0 &&
-        std::abs(panel.x.row_stride) == 1 && panel.out.row_stride == panel.x.row_stride) {
-      panel.out = panel.out.from(first_row, 0);
-      if (a.column_stride == panel.x.row_stride)
-        return update_by_rows<T>(a, rows, depth, panel, sign);
-      if (a.row_stride == panel.x.row_stride)
-        return update_by_columns<T>(a, rows, depth, panel, sign);
-    }
-  }
   // Far-apart columns would each take a cache line, and a page, for a few entries.
   const bool is_scattered = count == 1 && std::abs(a.column_stride) * sizeof(T) >= 1024;
   for (int64_t row = 0; row < rows; row += kStripRows) {

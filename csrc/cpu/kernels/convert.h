@@ -4,15 +4,19 @@
 #include <ATen/cpu/vec/functional.h>
 #include <ATen/cpu/vec/vec.h>
 
+#include "csrc/cpu/kernels/simd.h"
+
 namespace tsa::cpu {
 inline namespace CPU_CAPABILITY {
 
 template <class From, class To>
-void convert(const From* from, To* to, int64_t count) {
+TSA_KERNEL_FN void convert(const From* from, To* to, int64_t count) {
   using at::vec::Vectorized;
   constexpr int64_t kFloats = Vectorized<float>::size();
   int64_t i = 0;
-  if constexpr (c10::is_reduced_floating_point_v<From>) {
+  if constexpr (std::is_same_v<From, To>) {
+    // Nothing to convert.
+  } else if constexpr (c10::is_reduced_floating_point_v<From>) {
     // On aarch64 it is load_to_float that goes one by one, and the copy below that vectorises.
 #ifndef __aarch64__
     for (Vectorized<float> wide; i + kFloats <= count; i += kFloats) {
@@ -28,6 +32,23 @@ void convert(const From* from, To* to, int64_t count) {
     }
   }
   std::copy(from + i, from + count, to + i);
+}
+
+// Width numbers in their compute type.
+template <int Width, class Stored>
+TSA_KERNEL_FN Pack<at::opmath_type<Stored>, Width> load_wide(const Stored* data) {
+  if constexpr (!c10::is_reduced_floating_point_v<Stored>) {
+    return load<Width>(data);
+  } else if constexpr (Width == 1) {
+    return *data;
+  } else {
+    // Only whole vectors convert quickly.
+    Stored padded[kFullWidth<float>] = {};
+    float wide[kFullWidth<float>];
+    if constexpr (Width < kFullWidth<float>) std::memcpy(padded, data, Width * sizeof(Stored));
+    convert(Width < kFullWidth<float> ? padded : data, wide, kFullWidth<float>);
+    return load<Width>(wide);
+  }
 }
 
 // Calls `kernel.operator()<Stored>()` with the type of `dtype`, given that it computes in Scalar.

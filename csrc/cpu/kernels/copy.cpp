@@ -2,13 +2,41 @@
 
 #include <ATen/Parallel.h>
 
+#include "csrc/cpu/kernels/convert.h"
 #include "csrc/cpu/kernels/matrix.h"
 
 namespace tsa::cpu {
+namespace {
+
+constexpr int64_t kGrainElements = 16384;
+
+template <class From, class To>
+void copy_as(const Strided& from, const Strided& to, int64_t count) {
+  at::parallel_for(0, count, 2 * kGrainElements, [&](int64_t begin, int64_t end) {
+    const int64_t stride = from.row_stride;
+    const From* __restrict source = static_cast<const From*>(from.data) + begin * stride;
+    To* __restrict target = static_cast<To*>(to.data) + begin;
+    if (stride == 1) return convert(source, target, end - begin);
+    for (int64_t i = 0; i < end - begin; ++i) target[i] = source[i * stride];
+  });
+}
+
+}  // namespace
+
+template <>
+void copy_line<Isa::CPU_CAPABILITY>(const Strided& from, const Strided& to, int64_t count) {
+  with_compute_type(to.dtype, [&]<class T>() {
+    const bool rounds = at::isReducedFloatingType(to.dtype);
+    with_storage_type<T>(rounds ? to.dtype : from.dtype, [&]<class Stored>() {
+      if (from.dtype == to.dtype) return copy_as<Stored, Stored>(from, to, count);
+      rounds ? copy_as<T, Stored>(from, to, count) : copy_as<Stored, T>(from, to, count);
+    });
+  });
+}
 
 template <>
 void copy_matrices<Isa::CPU_CAPABILITY>(const BatchLayout& layout, int64_t columns) {
-  constexpr int64_t kBlock = 128, kGrainElements = 16384;
+  constexpr int64_t kBlock = 128;
   const int64_t down = at::divup(layout.m, kBlock), across = at::divup(columns, kBlock);
   const int64_t grain = kGrainElements / (std::min(layout.m, kBlock) * std::min(columns, kBlock));
   with_compute_type(layout.dtype, [&]<class T>() {

@@ -2,6 +2,8 @@
 // not the arithmetic, are what slows the plain CSR loop down.
 #pragma once
 
+#include <bit>
+
 #include "csrc/cpu/kernels/simd.h"
 
 namespace tsa::cpu {
@@ -16,9 +18,13 @@ constexpr int kGatherWidth = std::min<int>(kFullWidth<T>, 16 / sizeof(T));
 
 template <class T, class Index>
 TSA_KERNEL_FN Pack<T, kGatherWidth<T>> gather(const T* x, const Index* at) {
+  constexpr int kWidth = kGatherWidth<T>;
+  // A complex64 moves as one double.
+  using Lane = std::conditional_t<sizeof(T) == 8, double, T>;
   return [=]<int... I>(std::integer_sequence<int, I...>) TSA_INLINE {
-    return Pack<T, kGatherWidth<T>>{x[at[I]]...};
-  }(std::make_integer_sequence<int, kGatherWidth<T>>());
+    return std::bit_cast<Pack<T, kWidth>>(
+        Pack<Lane, kWidth>{load<1>(reinterpret_cast<const Lane*>(x + at[I]))...});
+  }(std::make_integer_sequence<int, kWidth>());
 }
 
 // out[p] = factors[p] * x[col[p]]
@@ -44,7 +50,8 @@ void spread_rows(const Index* crow, int64_t first, int64_t end, const T* per_row
   entries -= crow[first];
   for (int64_t row = first; row < end; ++row) {
     // What a vector writes past its row, later rows overwrite.
-    const Pack<T, kWidth> repeated = per_row[row] - Pack<T, kWidth>{};
+    std::array<T, kWidth> repeated;
+    repeated.fill(per_row[row]);
     int64_t p = crow[row];
     do store(entries + p, repeated);
     while ((p += kWidth) < crow[row + 1]);
@@ -54,20 +61,21 @@ void spread_rows(const Index* crow, int64_t first, int64_t end, const T* per_row
 // Sums the entries of each row, Width rows at a time. entries[0] is the first row's first.
 template <int Width, class T, class Index>
 void sum_rows(const Index* crow, int64_t first, int64_t end, const T* entries, T* per_row) {
-  using Vector = Pack<T, Width>;
-  using Bits = std::conditional_t<sizeof(T) == 4, int32_t, int64_t>;
-  constexpr auto kLanes = std::make_integer_sequence<int, Width>();
+  static constexpr int kReals = kRealsIn<T>, kLanes = Width * kReals;
+  using Vector = Pack<RealOf<T>, kLanes>;
+  using Bits = std::conditional_t<sizeof(RealOf<T>) == 4, int32_t, int64_t>;
   static constexpr auto kOnesThenZeros = [] {
-    std::array<Bits, 2 * Width> masks{};
-    std::fill_n(masks.begin(), Width, -1);
+    std::array<Bits, 2 * kLanes> masks{};
+    std::fill_n(masks.begin(), kLanes, -1);
     return masks;
   }();
   entries -= crow[first];
 
   // Up to Width entries from p on, and zeros from `last` on.
   const auto piece = [=](int64_t p, int64_t last) TSA_INLINE {
-    const auto mask = load<Width>(kOnesThenZeros.data() + std::max<int64_t>(p + Width - last, 0));
-    return Vector(mask & Pack<Bits, Width>(load<Width>(entries + p)));
+    const int64_t beyond = std::max<int64_t>(p + Width - last, 0);
+    return Vector(load<kLanes>(kOnesThenZeros.data() + beyond * kReals) &
+                  load<kLanes>(reinterpret_cast<const Bits*>(entries + p)));
   };
   const auto partial_sums = [=](int64_t row) TSA_INLINE {
     const int64_t begin = crow[row], last = crow[row + 1];
@@ -76,11 +84,10 @@ void sum_rows(const Index* crow, int64_t first, int64_t end, const T* entries, T
       sums += piece(p, last);
     return sums;
   };
-  const auto add_pairs = []<int... I>(Vector a, Vector b, std::integer_sequence<int, I...>)
-                             TSA_INLINE {
-                               return __builtin_shufflevector(a, b, (2 * I)...) +
-                                      __builtin_shufflevector(a, b, (2 * I + 1)...);
-                             };
+  const auto add_pairs = [](Vector a, Vector b) TSA_INLINE {
+    return shuffle<[](int i) { return 2 * i - i % kReals; }>(a, b) +
+           shuffle<[](int i) { return 2 * i - i % kReals + kReals; }>(a, b);
+  };
 
   int64_t row = first;
   for (; row + Width <= end; row += Width) {
@@ -89,7 +96,7 @@ void sum_rows(const Index* crow, int64_t first, int64_t end, const T* entries, T
     for (int i = 0; i < Width; ++i) sums[i] = partial_sums(row + i);
     TSA_UNROLL
     for (int i = 0; i + 1 < Width; ++i) {
-      sums[i] = add_pairs(sums[2 * i % Width], sums[(2 * i + 1) % Width], kLanes);
+      sums[i] = add_pairs(sums[2 * i % Width], sums[(2 * i + 1) % Width]);
     }
     store(per_row + row, sums[Width - 2]);
   }

@@ -83,7 +83,8 @@ void transpose_blocks(Matrix<T> from, Matrix<T> to, int64_t rows, int64_t column
     if (std::min(rows, columns) < Width)
       return transpose_blocks<Width / 2>(from, to, rows, columns, count);
   }
-  using Vector = Pack<T, Width>;
+  // A complex64 moves as one double.
+  using Lane = std::conditional_t<sizeof(T) == 8, double, T>;
   for (; count > 0; --count, from.data += from.step, to.data += to.step) {
     for (int64_t next_column = 0; next_column < columns; next_column += Width) {
       for (int64_t next_row = 0; next_row < rows; next_row += Width) {
@@ -91,10 +92,11 @@ void transpose_blocks(Matrix<T> from, Matrix<T> to, int64_t rows, int64_t column
                       column = std::min(next_column, columns - Width);
         T *source = from.data + row + column * from.column_stride,
           *target = to.data + row * to.row_stride + column;
-        Vector block[Width];
+        Pack<Lane, Width> block[Width];
         TSA_UNROLL
-        for (int i = 0; i < Width; ++i) block[i] = load<Width>(source + i * from.column_stride);
-        transpose_registers<Width, T>(block);
+        for (int i = 0; i < Width; ++i)
+          block[i] = load<Width>(reinterpret_cast<Lane*>(source + i * from.column_stride));
+        transpose_registers<Width, Lane>(block);
         TSA_UNROLL
         for (int i = 0; i < Width; ++i) store(target + i * to.row_stride, block[i]);
       }
@@ -134,7 +136,7 @@ void copy_matrix(Matrix<T> from, Matrix<T> to, int64_t rows, int64_t columns, in
   if (to.column_stride == 1 && from.column_stride == 1) {
     copy_rows<kFullWidth<T>>(from, to, rows, columns, count);
   } else if (to.column_stride == 1 && from.row_stride == 1) {
-    transpose_blocks<kFullWidth<T>>(from, to, rows, columns, count);
+    transpose_blocks<sizeof(T) <= 8 ? kFullWidth<T> : 1>(from, to, rows, columns, count);
   } else {
     for (; count > 0; --count, from.data += from.step, to.data += to.step) {
       for (int64_t row = 0; row < rows; ++row) {

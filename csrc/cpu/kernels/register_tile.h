@@ -17,11 +17,9 @@ constexpr int kTileRows = 4;  // of 16
 #endif
 
 template <class T>
-constexpr int kTileWidth = kVectorBytes / sizeof(T);
-template <class T>
 constexpr int kPanelVectors = c10::is_complex<T>::value ? 2 : 3;
 template <class T>
-constexpr int64_t kPanelColumns = kPanelVectors<T> * kTileWidth<T>;
+constexpr int64_t kPanelColumns = kPanelVectors<T> * kFullWidth<T>;
 
 template <class T, int Width>
 struct TileArithmetic {
@@ -35,7 +33,7 @@ struct TileArithmetic {
   static TSA_KERNEL_FN Vector over(Vector x, T a) { return x / a; }
 };
 
-// Complex numbers stay interleaved: a x = re(a) x + im(a) (i x), and i x serves all rows.
+// With complex numbers, one i x serves all rows.
 template <class Real, int Width>
 struct TileArithmetic<c10::complex<Real>, Width> {
   using T = c10::complex<Real>;
@@ -48,19 +46,14 @@ struct TileArithmetic<c10::complex<Real>, Width> {
     return load<2 * Width>(reinterpret_cast<const Real*>(data));
   }
   static TSA_KERNEL_FN Operand prepare(Vector x) {
-    return [=]<int... I>(std::integer_sequence<int, I...>) TSA_INLINE {
-      return Operand{x, __builtin_shufflevector(x, -x, (I % 2 ? I - 1 : I + 1 + 2 * Width)...)};
-    }(std::make_integer_sequence<int, 2 * Width>());
+    return {x, ComplexPack<Real, Width>{x}.times_i()};
   }
   static TSA_KERNEL_FN Vector add_product(Vector sum, T a, Operand x) {
     return (sum + a.real() * x.x) + a.imag() * x.ix;
   }
   static TSA_KERNEL_FN Vector times(T a, Vector x) { return add_product(Vector{}, a, prepare(x)); }
   static TSA_KERNEL_FN Vector over(Vector x, T a) {
-    // Scaled, so that the square cannot overflow.
-    const Real size = std::max(std::abs(a.real()), std::abs(a.imag()));
-    const Real re = a.real() / size, im = a.imag() / size, inverse = 1 / (re * re + im * im);
-    return times({re * inverse, -im * inverse}, x) / size;
+    return (ComplexPack<Real, Width>{x} / a).parts;
   }
 };
 
@@ -114,15 +107,13 @@ class RegisterTile {
     for (int i = 0; i < Rows; ++i) {
       TSA_UNROLL
       for (int v = 0; v < Vectors; ++v) {
-        if (sign != 0) sums_[i][v] = Math::read(at(out, i, v)) + Real(sign) * sums_[i][v];
+        if (sign != 0) sums_[i][v] = Math::read(at(out, i, v)) + RealOf<T>(sign) * sums_[i][v];
       }
       write_row(i, out);
     }
   }
 
  private:
-  using Real = typename c10::scalar_value_type<T>::type;
-
   TSA_KERNEL_FN T* at(Matrix<T> matrix, int row, int v) const {
     return matrix.data + row * matrix.row_stride +
            (Vectors == 1      ? 0
@@ -152,15 +143,15 @@ class RegisterTile {
 };
 
 // Calls `visit.operator()<Width, Vectors>()` with the shape that covers a panel of `columns`.
-template <class T, int Width = kTileWidth<T>, class Visit>
+template <class T, int Width = kFullWidth<T>, class Visit>
 void with_panel_shape(int64_t columns, const Visit& visit) {
   if constexpr (Width > 1) {
     if (columns < Width) return with_panel_shape<T, Width / 2>(columns, visit);
   }
-  if constexpr (Width == kTileWidth<T> && kPanelVectors<T> == 3) {
+  if constexpr (Width == kFullWidth<T> && kPanelVectors<T> == 3) {
     if (columns > 2 * Width) return visit.template operator()<Width, 3>();
   }
-  if constexpr (Width > 1 || Width == kTileWidth<T>) {
+  if constexpr (Width > 1 || Width == kFullWidth<T>) {
     if (columns > Width) return visit.template operator()<Width, 2>();
   }
   visit.template operator()<Width, 1>();
@@ -185,10 +176,10 @@ template <class T>
 struct Panels {
   int64_t columns;
 
-  int64_t vectors() const { return (columns + kTileWidth<T> - 1) / kTileWidth<T>; }
+  int64_t vectors() const { return (columns + kFullWidth<T> - 1) / kFullWidth<T>; }
   int64_t count() const { return (vectors() + kPanelVectors<T> - 1) / kPanelVectors<T>; }
   int64_t start(int64_t panel) const {
-    return std::min(vectors() * panel / count() * kTileWidth<T>, columns);
+    return std::min(vectors() * panel / count() * kFullWidth<T>, columns);
   }
   int64_t width(int64_t panel) const { return start(panel + 1) - start(panel); }
 };

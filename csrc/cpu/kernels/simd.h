@@ -24,9 +24,14 @@ constexpr int kVectorBytes = 32;
 constexpr int kVectorBytes = 16;
 #endif
 
-// Complex numbers go one at a time.
 template <class T>
-constexpr int kFullWidth = c10::is_complex<T>::value ? 1 : kVectorBytes / sizeof(T);
+constexpr int kFullWidth = kVectorBytes / sizeof(T);
+
+// The real numbers that make up a T.
+template <class T>
+using RealOf = typename c10::scalar_value_type<T>::type;
+template <class T>
+constexpr int kRealsIn = sizeof(T) / sizeof(RealOf<T>);
 
 template <class T, int Width>
 struct PackOf {
@@ -41,16 +46,65 @@ struct PackOf<T, 1> {
 template <class T, int Width>
 using Pack = typename PackOf<T, Width>::type;
 
+// Lane i takes lane `Source(i)` of a, or of b from the end of a on.
+template <auto Source, class Vector>
+TSA_KERNEL_FN Vector shuffle(Vector a, Vector b) {
+  return [=]<int... I>(std::integer_sequence<int, I...>) TSA_INLINE {
+    return __builtin_shufflevector(a, b, Source(I)...);
+  }(std::make_integer_sequence<int, sizeof(a) / sizeof(a[0])>());
+}
+
+// Complex numbers stay interleaved: a x = re(a) x + im(a) (i x).
+template <class Real, int Width>
+struct ComplexPack {
+  using Parts = Pack<Real, 2 * Width>;
+  using Number = c10::complex<Real>;
+  Parts parts;
+
+  TSA_KERNEL_FN Parts times_i() const {
+    return shuffle<[](int i) { return i % 2 ? i - 1 : i + 1 + 2 * Width; }>(parts, -parts);
+  }
+  TSA_KERNEL_FN ComplexPack operator*(ComplexPack x) const {
+    return {shuffle<[](int i) { return i & ~1; }>(parts, parts) * x.parts +
+            shuffle<[](int i) { return i | 1; }>(parts, parts) * x.times_i()};
+  }
+  friend TSA_KERNEL_FN ComplexPack operator*(Number a, ComplexPack x) {
+    return {a.real() * x.parts + a.imag() * x.times_i()};
+  }
+  TSA_KERNEL_FN ComplexPack operator/(Number a) const {
+    // Scaled, so that the square cannot overflow.
+    const Real size = std::max(std::abs(a.real()), std::abs(a.imag()));
+    const Real re = a.real() / size, im = a.imag() / size, inverse = 1 / (re * re + im * im);
+    return {(Number(re * inverse, -im * inverse) * *this).parts / size};
+  }
+  TSA_KERNEL_FN ComplexPack operator+(ComplexPack x) const { return {parts + x.parts}; }
+  TSA_KERNEL_FN void operator+=(ComplexPack x) { parts += x.parts; }
+  TSA_KERNEL_FN void operator-=(ComplexPack x) { parts -= x.parts; }
+};
+
+template <class Real, int Width>
+  requires(Width > 1)
+struct PackOf<c10::complex<Real>, Width> {
+  using type = ComplexPack<Real, Width>;
+};
+
 template <int Width, class T>
 TSA_KERNEL_FN Pack<T, Width> load(const T* data) {
   Pack<T, Width> pack;
-  std::memcpy(&pack, data, sizeof(pack));
+  std::memcpy(static_cast<void*>(&pack), data, sizeof(pack));
   return pack;
 }
 
 template <class T, class Vector>
 TSA_KERNEL_FN void store(T* data, const Vector& pack) {
   std::memcpy(static_cast<void*>(data), &pack, sizeof(pack));
+}
+
+template <class T, class Vector>
+TSA_KERNEL_FN auto add_halves(const Vector& pack) {
+  constexpr int kHalf = sizeof(Vector) / sizeof(T) / 2;
+  const T* lanes = reinterpret_cast<const T*>(&pack);
+  return load<kHalf>(lanes) + load<kHalf>(lanes + kHalf);
 }
 
 template <class T, class Vector, class Combine = std::plus<>>
@@ -72,15 +126,21 @@ TSA_KERNEL_FN T dot(const T* a, const T* b, int64_t count, Pack<T, Width> sum) {
   if constexpr (Width == 1) {
     return sum;
   } else {
-    const T* halves = reinterpret_cast<const T*>(&sum);
-    return dot<Width / 2>(a, b, count,
-                          load<Width / 2>(halves) + load<Width / 2>(halves + Width / 2));
+    return dot<Width / 2>(a, b, count, add_halves<T>(sum));
   }
 }
 
 template <class T>
 TSA_KERNEL_FN T dot(const T* a, const T* b, int64_t count) {
   return dot<kFullWidth<T>>(a, b, count, Pack<T, kFullWidth<T>>{});
+}
+
+// out += factor x, likewise.
+template <int Width, class T>
+TSA_KERNEL_FN void add_scaled(T* out, T factor, const T* x, int64_t count) {
+  for (; count >= Width; count -= Width, out += Width, x += Width)
+    store(out, load<Width>(out) + factor * load<Width>(x));
+  if constexpr (Width > 1) add_scaled<Width / 2>(out, factor, x, count);
 }
 
 // Calls `kernel.operator()<Scalar>()` with the type that `dtype` is computed in.

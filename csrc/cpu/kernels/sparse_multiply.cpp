@@ -114,8 +114,7 @@ void scatter(const Block<T, Index> block, const T* __restrict x, T* __restrict o
   }
   for (int64_t row = first, p = crow[first]; row < end; ++row) {
     for (const int64_t last = crow[row + 1]; p < last; ++p) {
-      T* target = out + col[p] * width;
-      for (int64_t j = 0; j < width; ++j) target[j] += values[p] * x[row * width + j];
+      add_scaled<kFullWidth<T>>(out + col[p] * width, values[p], x + row * width, width);
     }
   }
 }

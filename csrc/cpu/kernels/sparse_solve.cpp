@@ -45,7 +45,7 @@ __attribute__((noinline)) void solve_panel(const SparseSolve solve, const T* val
       if (!solve.unit) {
         const T pivot = values[solve.order[p++]];
         TSA_UNROLL
-        for (int v = 0; v < Vectors; ++v) rest[v] /= pivot;
+        for (int v = 0; v < Vectors; ++v) rest[v] = rest[v] / pivot;
       }
       TSA_UNROLL
       for (int v = 0; v < Vectors; ++v) store(x + row + offset(v), rest[v]);

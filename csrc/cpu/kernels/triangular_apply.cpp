@@ -68,7 +68,7 @@ class Applier {
     };
     const bool shares_a = layout_.lanes > 1 && first.a.step == 0;
     const bool is_staged = !is_near(first.b) || !is_near(first.out);
-    const bool folding_pays = shares_a && (is_staged || n_ % kTileWidth<T> != 0);
+    const bool folding_pays = shares_a && (is_staged || n_ % kFullWidth<T> != 0);
     if (m_ <= kMaxDirectRows && !folding_pays && !(is_staged && m_ * n_ > kCachedElements)) {
       apply_directly(is_staged);
     } else {
@@ -93,7 +93,7 @@ class Applier {
   // How many tasks of this many columns make a thread worth waking.
   int64_t grain(int64_t columns) const {
     constexpr int64_t kWorkPerThread = 20'000;
-    return 1 + kWorkPerThread / ((m_ + 8) * (m_ + 8) / 2 * at::divup(columns, kTileWidth<T>));
+    return 1 + kWorkPerThread / ((m_ + 8) * (m_ + 8) / 2 * at::divup(columns, kFullWidth<T>));
   }
 
   // Staged matrices pass through a dense buffer, several at a time.
@@ -135,7 +135,7 @@ class Applier {
   // The columns of `folded` neighbouring problems, which share their triangle, count as one matrix.
   void apply_packed(int64_t folded) const {
     const int64_t problems = layout_.groups * layout_.lanes / folded, columns = n_ * folded;
-    const int64_t threads = at::get_num_threads(), vectors = at::divup(columns, kTileWidth<T>);
+    const int64_t threads = at::get_num_threads(), vectors = at::divup(columns, kFullWidth<T>);
     // Too few columns for every thread leave the threads to share rows instead.
     const int64_t multiple = threads / std::gcd(threads, problems);
     const int64_t needed =
@@ -146,7 +146,7 @@ class Applier {
     const int64_t blocks =
         shares_rows ? needed : std::min(vectors, at::divup(needed, multiple) * multiple);
     const auto start = [&](int64_t block) {
-      return std::min(vectors * block / blocks * kTileWidth<T>, columns);
+      return std::min(vectors * block / blocks * kFullWidth<T>, columns);
     };
 
     const auto work = [&](int64_t begin, int64_t end) {

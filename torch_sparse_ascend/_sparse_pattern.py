@@ -10,6 +10,7 @@ from torch import Tensor
 from ._native import ops
 from ._sharded_ops import map_entries
 from ._sharding import gathered, needs_split
+from ._sparse_entries import entry_places, to_entry_order
 
 INT32_LIMIT = 2**31 - 1
 _SIZE_LIMIT = 2**60
@@ -53,7 +54,8 @@ def shape_of(plan: Plan) -> tuple[int, int]:
 
 
 def entry_rows(side: Orientation) -> Tensor:
-    return torch.repeat_interleave(side.crow.diff().long(), output_size=side.col.shape[0])
+    rows: Tensor = entry_places(side.crow, side.col, 1, 0)
+    return rows
 
 
 def has_no_repeats(plan: Plan) -> bool:
@@ -67,7 +69,7 @@ def in_row_major_order(plan: Plan) -> Plan:
         return rows, columns
     with outside_inference_mode():
         numbers = torch.arange(rows.col.shape[0], dtype=rows.col.dtype, device=rows.col.device)
-        places = torch.zeros_like(numbers).index_add(0, rows.order, numbers)
+        places = to_entry_order(numbers, rows.order)
         return SortedOrientation(*rows[:2]), type(columns)(
             *columns[:2], columns.in_csr_order(places)
         )
@@ -85,7 +87,7 @@ def check_int32(op: str, *plans: Plan) -> None:
 @contextlib.contextmanager
 def outside_inference_mode() -> Iterator[None]:
     """Tensors made in inference mode could never be saved for a backward pass."""
-    if torch.compiler.is_compiling():
+    if torch.compiler.is_compiling() or not torch.is_inference_mode_enabled():
         yield
         return
     is_recording = torch.is_grad_enabled()
@@ -114,6 +116,16 @@ def _on_host(name: str, indices: Tensor, base: int) -> Tensor:
     return indices - base if base else indices
 
 
+def check_range(name: str, indices: Tensor, allowed: range, base: int = 0) -> None:
+    """The message adds `base` back to the indices."""
+    if indices.numel() and not all(extreme.item() in allowed for extreme in indices.aminmax()):
+        first = int(((indices < allowed.start) | (indices >= allowed.stop)).nonzero()[0])
+        raise ValueError(
+            f"{name}[{first}] is {indices[first] + base}; it must be in "
+            f"[{allowed.start + base}, {allowed.stop + base})"
+        )
+
+
 def _check_one_device(**indices: Tensor) -> torch.device:
     (first_name, first), (second_name, second) = indices.items()
     if first.device != second.device:
@@ -140,8 +152,9 @@ def _with_transpose(rows: Orientation, columns: int, device: torch.device) -> Pl
 def plan_sorted(crow: Tensor, col: Tensor, columns: int, device: torch.device) -> Plan:
     """For a coalesced pattern that the analysis made, and that therefore needs no copy."""
     transposed = SortedOrientation(*ops._transpose_pattern.default(crow, col, columns))
-    rows = SortedOrientation(crow.to(transposed.col.dtype), col.to(transposed.col.dtype))
-    return rows.to(device), transposed.to(device)
+    if col.dtype != transposed.col.dtype:
+        crow, col = crow.int(), col.int()
+    return SortedOrientation(crow, col).to(device), transposed.to(device)
 
 
 @outside_inference_mode()
@@ -179,19 +192,16 @@ def plan_coo(row: Tensor, col: Tensor, size: Sequence[int], base: int = 0) -> Pl
             "both must be [nnz]"
         )
     for (name, indices), limit in zip(host.items(), size, strict=True):
-        if len(indices) and not 0 <= indices.min().item() <= indices.max().item() < limit:
-            first = int(((indices < 0) | (indices >= limit)).nonzero()[0])
-            raise ValueError(
-                f"SparseMatrix: {name}[{first}] is {indices[first] + base}; it must be in "
-                f"[{base}, {limit + base})"
-            )
+        check_range(f"SparseMatrix: {name}", indices, range(limit), base)
 
     # Transposing one row whose columns are `row` sorts the entries by row.
     row, col = host.values()
     crow, _, order = ops._transpose_pattern(row.new_tensor([0, len(row)]), row, size[0])
+    crow = crow.long() if col.dtype == torch.int64 else crow
+    col = col.to(crow.dtype)
     if (row[1:] >= row[:-1]).all():
-        return _with_transpose(Orientation(crow.long(), col.long()), size[1], device)
-    return _with_transpose(Orientation(crow.long(), col[order].long(), order), size[1], device)
+        return _with_transpose(Orientation(crow, col), size[1], device)
+    return _with_transpose(Orientation(crow, col.index_select(0, order), order), size[1], device)
 
 
 @outside_inference_mode()

@@ -50,7 +50,7 @@ class SolvePlan(_Plan):
 
     def __init__(self, A: SparseMatrix, *, upper: bool, unitriangular: bool = False) -> None:
         super().__init__(A, upper=upper, unitriangular=unitriangular)
-        self._solve = analyse_solve(A._plan, upper, unitriangular, repeats=True, both_ways=True)
+        self._solve = analyse_solve(A._plan, upper, unitriangular, is_reused=True, both_ways=True)
 
     def __call__(self, values: Tensor, b: Tensor, *, transpose: bool = False) -> Tensor:
         """With `transpose`, solves with the transpose of the triangle."""

@@ -1,0 +1,86 @@
+// Finds where the entries of a SparseMatrix lie, and puts values there.
+#include <ATen/Dispatch.h>
+#include <c10/util/accumulate.h>
+
+#include "csrc/cpu/csr.h"
+#include "csrc/cpu/fresh.h"
+#include "csrc/cpu/oriented.h"
+#include "csrc/library.h"
+#include "csrc/sparse_arithmetic.h"
+
+namespace tsa::cpu {
+namespace {
+
+using In = const at::Tensor&;
+
+template <class Index>
+void find_places(const Oriented<Index> pattern, int64_t row_step, int64_t column_step,
+                 int64_t* places) {
+  const int64_t grain = at::divup(pattern.nnz, threads_for(pattern.nnz));
+  at::parallel_for(0, pattern.nnz, grain, [=](int64_t begin, int64_t end) {
+    // Marking where rows start, and then summing, takes no branch per row.
+    const Index* start = std::upper_bound(pattern.crow, pattern.crow + pattern.rows, begin);
+    int64_t row_place = (start - pattern.crow - 1) * row_step;
+    std::fill(places + begin, places + end, 0);
+    for (; *start < end; ++start) places[*start] += row_step;
+    for (int64_t p = begin; p < end; ++p) {
+      row_place += places[p];
+      places[p] = row_place + pattern.col[p] * column_step;
+    }
+  });
+}
+
+at::Tensor entry_places(In crow, In col, int64_t row_step, int64_t column_step) {
+  const at::Tensor places = fresh(col.numel(), at::kLong);
+  AT_DISPATCH_INDEX_TYPES(col.scalar_type(), "_entry_places", [&] {
+    find_places<index_t>({crow, col}, row_step, column_step, places.data_ptr<int64_t>());
+  });
+  return places;
+}
+
+template <class T, class Index>
+void add_at(const T* values, const Index* places, int64_t count, T* out, int64_t size,
+            int64_t items, bool repeats) {
+  // Repeats keep their order if each item has one thread.
+  const int64_t parts = repeats ? 1 : threads_for(count);
+  at::parallel_for(0, items * parts, at::divup(items * parts, threads_for(items * count)),
+                   [=](int64_t begin, int64_t end) {
+                     for (int64_t task = begin; task < end; ++task) {
+                       const int64_t item = task / parts, part = task % parts;
+                       for (int64_t p = count * part / parts, last = count * (part + 1) / parts;
+                            p < last; ++p) {
+                         TORCH_INTERNAL_ASSERT(places[p] >= 0 && places[p] < size);
+                         out[item * size + places[p]] += values[item * count + p];
+                       }
+                     }
+                   });
+}
+
+at::Tensor sum_at(In values, In places, c10::SymIntArrayRef shape, bool repeats) {
+  const c10::SymDimVector sizes = sparse::check_places(values, places, shape);
+  const at::Tensor out = fresh(C10_AS_INTARRAYREF_SLOW(sizes), values.scalar_type());
+  if (out.numel() == 0) return out;
+  char* const bytes = static_cast<char*>(out.data_ptr());
+  at::parallel_for(0, out.nbytes(), /*grain_size=*/1 << 18,
+                   [=](int64_t begin, int64_t end) { std::fill(bytes + begin, bytes + end, 0); });
+
+  const at::Tensor dense = values.contiguous(), indices = places.contiguous();
+  const int64_t size = c10::multiply_integers(C10_AS_INTARRAYREF_SLOW(shape));
+  AT_DISPATCH_ALL_TYPES_AND_COMPLEX_AND3(
+      at::kHalf, at::kBFloat16, at::kBool, out.scalar_type(), "SparseMatrix", [&] {
+        AT_DISPATCH_INDEX_TYPES(indices.scalar_type(), "SparseMatrix", [&] {
+          add_at(dense.const_data_ptr<scalar_t>(), indices.const_data_ptr<index_t>(),
+                 indices.numel(), out.data_ptr<scalar_t>(), size, out.numel() / size, repeats);
+        });
+      });
+  return out;
+}
+
+}  // namespace
+
+TORCH_LIBRARY_IMPL(sparse_ascend, CPU, library) {
+  library.impl("_entry_places", entry_places);
+  library.impl("_sum_at", sum_at);
+}
+
+}  // namespace tsa::cpu
