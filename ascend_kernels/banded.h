@@ -82,7 +82,7 @@ struct PartitionArrays {
 };
 
 // The products take an [m, batch] array in blocks that are contiguous: whole rows, or part of one.
-constexpr int32_t kBlockFloats = 4096;
+constexpr int32_t kProductFloats = 4096;
 
 struct BlockTiling {
   int64_t m, batch;
@@ -94,9 +94,9 @@ struct BlockTiling {
 
 inline BlockTiling plan_blocks(const Device& device, int64_t m, int64_t batch, bool sums) {
   BlockTiling tiling{m, batch};
-  const int64_t lanes = std::min<int64_t>(batch, kBlockFloats);
+  const int64_t lanes = std::min<int64_t>(batch, kProductFloats);
   const int64_t wanted = std::max(m / device.vector_cores, (2 * kLongLanes + lanes - 1) / lanes);
-  int64_t rows = std::min(wanted, kBlockFloats / lanes);
+  int64_t rows = std::min(wanted, kProductFloats / lanes);
   // Rows are summed side by side only in whole 32 bytes.
   if (sums) rows = std::max<int64_t>(rows / 8 * 8, 1);
   const int64_t tasks = (m + rows - 1) / rows * (sums ? 1 : (batch + lanes - 1) / lanes);

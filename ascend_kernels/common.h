@@ -37,6 +37,13 @@ TSA_KERNEL_FN T round_up(T a, T unit) {
   return divide_up(a, unit) * unit;
 }
 
+template <class T>
+TSA_KERNEL_FN LocalTensor<T> reserve(int32_t count) {
+  AscendC::TBuf<TPosition::VECCALC> buffer;
+  GetTPipePtr()->InitBuffer(buffer, count * sizeof(T));
+  return buffer.template Get<T>();
+}
+
 // Stops the core, and the stream's next synchronisation fails. Unlike ascendc_assert, no build
 // option turns this off.
 TSA_KERNEL_FN void trap_unless(bool condition) {

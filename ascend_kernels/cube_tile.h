@@ -14,7 +14,7 @@ namespace tsa::ascend {
 
 constexpr int32_t kCubeDepth = 64;
 constexpr int32_t kFractalLines = 16;
-constexpr int32_t kFractalFloats = kFractalLines * kBlockFloats;
+constexpr int32_t kFractalFloats = kFractalLines * kBlockWords;
 
 #if defined(__NPU_ARCH__) && __NPU_ARCH__ == 3510
 constexpr bool kIs950 = true;
@@ -34,8 +34,8 @@ template <TPosition L1, TPosition L0>
 class OperandPath {
  public:
   TSA_KERNEL_FN OperandPath() {
-    GetTPipePtr()->InitBuffer(l1_, 2, kCubeTile * kCubeDepth * kFloatBytes);
-    GetTPipePtr()->InitBuffer(l0_, 2, kCubeTile * kCubeDepth * kFloatBytes);
+    GetTPipePtr()->InitBuffer(l1_, 2, kCubeTile * kCubeDepth * kWordBytes);
+    GetTPipePtr()->InitBuffer(l0_, 2, kCubeTile * kCubeDepth * kWordBytes);
   }
 
   TSA_KERNEL_FN LocalTensor<float> load(const CubeOperand& operand) {
@@ -71,7 +71,7 @@ class OperandPath {
     params.dstNzNStride = 1;
     for (int32_t line = 0; line < lines.count; line += at_once) {
       params.nValue = lesser(at_once, lines.count - line);
-      AscendC::DataCopy(staged[line / band * band_floats + line % band * kBlockFloats],
+      AscendC::DataCopy(staged[line / band * band_floats + line % band * kBlockWords],
                         lines.first[line * lines.pitch], params);
     }
   }
@@ -83,7 +83,7 @@ class OperandPath {
     const int32_t across = divide_up(operand.breadth(), kFractalLines);
     AscendC::LoadData2DParamsV2 params;
     params.mStep = divide_up(operand.lines.count, kFractalLines);
-    params.kStep = operand.is_transposed ? 2 * across : divide_up(operand.depth(), kBlockFloats);
+    params.kStep = operand.is_transposed ? 2 * across : divide_up(operand.depth(), kBlockWords);
     params.srcStride = params.mStep;
     params.dstStride = across;
     params.ifTranspose = operand.is_transposed;
@@ -107,7 +107,7 @@ class OperandPath {
                                        staged[p * across * kFractalFloats], params);
       }
     } else {
-      const int32_t along = divide_up(operand.depth(), kBlockFloats);
+      const int32_t along = divide_up(operand.depth(), kBlockWords);
       AscendC::LoadData2DParams params;
       params.repeatTimes = kIsA ? along : along * across;
       params.srcStride = kIsA ? across : 1;
@@ -125,7 +125,7 @@ class OperandPath {
 class CubeTile {
  public:
   TSA_KERNEL_FN CubeTile() {
-    GetTPipePtr()->InitBuffer(results_, 2, kCubeTile * kCubeTile * kFloatBytes);
+    GetTPipePtr()->InitBuffer(results_, 2, kCubeTile * kCubeTile * kWordBytes);
     AscendC::SetHF32Mode(AscendC::HF32Mode::DISABLE);
   }
 

@@ -16,4 +16,7 @@ struct Device {
 // One vector instruction handles multiples of this many floats, and comparisons need whole ones.
 constexpr int32_t kVectorFloats = 64;
 
+// A word is a float or an int32. UB operands start at multiples of a block.
+constexpr int32_t kWordBytes = 4, kBlockWords = 8;
+
 }  // namespace tsa::ascend

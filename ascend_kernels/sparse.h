@@ -15,7 +15,6 @@ constexpr int32_t kSampleTileEntries = 3072;
 
 // How much of a dense vector a core holds.
 constexpr int32_t kWindowWords = 14336;
-constexpr int32_t kBlockWords = 8;  // UB operands start at multiples of this
 
 // A packed tile lists the runs of x that fill its window, as pairs (first column, length) up to
 // the first length of 0. Each run starts on a block. If the tile has any, its columns have been

@@ -9,7 +9,6 @@ namespace tsa::ascend {
 using Words = LocalTensor<int32_t>;
 using InQueue = AscendC::TQue<TPosition::VECIN, 1>;
 using OutQueue = AscendC::TQue<TPosition::VECOUT, 1>;
-constexpr int32_t kWordBytes = 4;
 
 // The type of x and of the sums, for values of type Value.
 template <class Value>
@@ -20,13 +19,6 @@ template <class Launch>
 void with_value_type(Dtype dtype, const Launch& launch) {
   if (dtype == Dtype::kInt) launch(static_cast<int32_t*>(nullptr));
   with_dtype(dtype, launch);
-}
-
-template <class T>
-TSA_KERNEL_FN LocalTensor<T> reserve(int32_t count) {
-  AscendC::TBuf<TPosition::VECCALC> buffer;
-  GetTPipePtr()->InitBuffer(buffer, count * sizeof(T));
-  return buffer.Get<T>();
 }
 
 template <class T>
@@ -123,13 +115,13 @@ struct Lanes {
   }
 };
 
-struct IndexRange {
+struct IndexBounds {
   int32_t least, largest;
 };
 
 // Stops the kernel unless every index is in [0, size).
-TSA_KERNEL_FN IndexRange checked_range(const Words& indices, int32_t count, int32_t size,
-                                       const Words& scratch) {
+TSA_KERNEL_FN IndexBounds checked_range(const Words& indices, int32_t count, int32_t size,
+                                        const Words& scratch) {
   const Lanes lanes{count};
   lanes.copy(scratch, indices);
   const int32_t least = lanes.take_least(scratch);

@@ -73,7 +73,7 @@ class TileStream {
 
   TSA_KERNEL_FN const Tile& tile() const { return tile_; }
   TSA_KERNEL_FN const Words& col() const { return buffer_; }
-  TSA_KERNEL_FN IndexRange columns() const { return columns_; }
+  TSA_KERNEL_FN IndexBounds columns() const { return columns_; }
   TSA_KERNEL_FN GlobalTensor<int32_t> runs() const { return runs_[2 * kTileRuns * tile_.index]; }
 
   // Where each segment starts and ends among the tile's entries.
@@ -142,7 +142,7 @@ class TileStream {
   InQueue queue_;
   Words buffer_;
   Tile tile_, coming_;
-  IndexRange columns_;
+  IndexBounds columns_;
   bool is_loading_ = false, is_holding_ = false;
 };
 

@@ -21,14 +21,14 @@ class Window {
 
   // out[i] = data[vector, indices[i]], for checked indices. Both scratch buffers are as long.
   TSA_KERNEL_FN void gather(const Words& out, int64_t vector, const Words& indices, int32_t count,
-                            IndexRange range, const Words& offsets, const Words& scratch) {
+                            IndexBounds range, const Words& offsets, const Words& scratch) {
     if (size_ <= capacity_) range = {0, size_ - 1};
     gather_within(out, vector, indices, count, range, offsets, scratch);
   }
 
   // The same, reading nothing outside the range. The rest of the vector may be changing.
   TSA_KERNEL_FN void gather_within(const Words& out, int64_t vector, const Words& indices,
-                                   int32_t count, IndexRange range, const Words& offsets,
+                                   int32_t count, IndexBounds range, const Words& offsets,
                                    const Words& scratch) {
     const Lanes lanes{count};
     const int32_t cost_of_copies = count * kCopyCost;

@@ -84,7 +84,7 @@ inline int64_t pieces(int64_t size, int64_t piece) { return (size + piece - 1) /
 
 inline void plan(const Device& device, SmallTriangles& job) {
   using planning::pieces;
-  constexpr int64_t kBlock = 8;
+  constexpr int64_t kBlock = kBlockWords;
   const int64_t height = pieces(job.m, kBlock) * kBlock;
   job.width = std::min<int64_t>(pieces(job.n, kBlock) * kBlock, kVectorFloats);
   job.together = std::min<int64_t>(kVectorFloats / job.width, job.batch.matrices);

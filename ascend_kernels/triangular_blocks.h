@@ -6,9 +6,6 @@
 
 namespace tsa::ascend {
 
-constexpr int32_t kFloatBytes = sizeof(float);
-constexpr int32_t kBlockFloats = 8;
-
 // The rows of a block, or its columns if it is column-major.
 struct Lines {
   GlobalTensor<float> first;
@@ -60,10 +57,10 @@ template <CopyTo Destination>
 TSA_KERNEL_FN void copy_lines(const Lines& lines, const LocalTensor<float>& ub, int32_t ub_pitch) {
   // A gap in GM counts bytes in 32 bits, so lines that lie further apart go one at a time.
   const int32_t at_once = lines.pitch < (1 << 30) ? lines.count : 1;
-  const uint32_t gm_gap = at_once > 1 ? (lines.pitch - lines.length) * kFloatBytes : 0;
-  const uint32_t ub_gap = (ub_pitch - lines.length) / kBlockFloats;
+  const uint32_t gm_gap = at_once > 1 ? (lines.pitch - lines.length) * kWordBytes : 0;
+  const uint32_t ub_gap = (ub_pitch - lines.length) / kBlockWords;
   constexpr bool kLoads = Destination == CopyTo::kUB;
-  const AscendC::DataCopyExtParams params(at_once, lines.length * kFloatBytes,
+  const AscendC::DataCopyExtParams params(at_once, lines.length * kWordBytes,
                                           kLoads ? gm_gap : ub_gap, kLoads ? ub_gap : gm_gap, 0);
   for (int32_t line = 0; line < lines.count; line += at_once) {
     if constexpr (kLoads) {
@@ -73,13 +70,6 @@ TSA_KERNEL_FN void copy_lines(const Lines& lines, const LocalTensor<float>& ub, 
       AscendC::DataCopyPad(lines.first[line * lines.pitch], ub[line * ub_pitch], params);
     }
   }
-}
-
-template <class T>
-TSA_KERNEL_FN LocalTensor<T> reserve_ub(int32_t count) {
-  AscendC::TBuf<TPosition::VECCALC> buffer;
-  GetTPipePtr()->InitBuffer(buffer, count * sizeof(T));
-  return buffer.template Get<T>();
 }
 
 // Fills a table from its first line, each line being the one before plus `step`.
