@@ -1,5 +1,7 @@
 """Patterns, and dense references that are differentiable."""
 
+import os
+from pathlib import Path
 from typing import NamedTuple
 
 import pytest
@@ -7,7 +9,7 @@ import torch
 from scipy import io, sparse
 from support import ROOT, uniform, wide
 
-MATRIX_FOLDER = ROOT.parent / "shared" / "matrices"
+MATRIX_FOLDER = Path(os.environ.get("TSA_TEST_MATRICES", ROOT.parent / "shared" / "matrices"))
 MATRIX_NAMES = [
     *("Erdos971", "adder_dcop_05", "bayer10", "bcsstk16", "lp_e226", "mbeacxc"),
     *("mhd1280b", "olm1000", "rajat01", "west0479", "young1c", "zenios"),

@@ -2,11 +2,11 @@
 
 import numpy as np
 import pytest
-import scipy.io
 import scipy.sparse
 import stand_in
 import torch
-from support import ROOT, ops
+from sparse_reference import real_matrix
+from support import ops
 
 import torch_sparse_ascend as tsa
 
@@ -33,13 +33,6 @@ def stencil(side, axes):
     for _ in range(axes - 1):
         matrix = scipy.sparse.kronsum(matrix, line, format="csr")
     return matrix
-
-
-def finite_elements():
-    path = ROOT.parent / "shared/matrices/bcsstk16.mtx.gz"
-    if not path.exists():
-        pytest.skip(f"{path} is missing")
-    return scipy.sparse.csr_array(scipy.io.mmread(path))
 
 
 def power_law(nodes=100_000, hubs_first=False):
@@ -110,7 +103,7 @@ def test_training_runs_our_kernels_through_the_task_queue():
 
 @pytest.mark.parametrize(
     "make",
-    [lambda: stencil(700, 2), lambda: stencil(100, 3), finite_elements],
+    [lambda: stencil(700, 2), lambda: stencil(100, 3), lambda: real_matrix("bcsstk16")],
     ids=["5-point", "7-point", "bcsstk16"],
 )
 def test_a_packed_product_reads_little_more_than_the_matrix(make):
