@@ -76,6 +76,10 @@ at::Tensor widened(Copy copy, const at::Tensor& tensor) {
   const at::ScalarType dtype = at::toOpMathType(tensor.scalar_type());
   if (dtype == tensor.scalar_type()) return tensor;
   if (tensor.is_contiguous()) return dense_as(copy, tensor, dtype);
+  for (int64_t axis = 0; axis < tensor.dim() - 2; ++axis) {
+    if (tensor.stride(axis) == 0 && tensor.size(axis) > 1)
+      return widened(copy, tensor.narrow(axis, 0, 1)).expand(tensor.sizes());
+  }
   at::Tensor wide = at::empty_like(tensor, tensor.options().dtype(dtype));
   copy(tensor, wide);
   return wide;

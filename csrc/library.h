@@ -20,7 +20,8 @@ inline void copy_with_torch(const at::Tensor& from, const at::Tensor& to) { to.c
 // The tensor as a contiguous one of `dtype`, which may be itself.
 at::Tensor dense_as(Copy copy, const at::Tensor& tensor, at::ScalarType dtype);
 
-// The tensor in the type that it computes in, with its axes in the same order.
+// Matrices in the type that they compute in, with their axes in the same order. One that a batch
+// shares stays shared.
 at::Tensor widened(Copy copy, const at::Tensor& tensor);
 
 }  // namespace tsa

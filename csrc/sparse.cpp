@@ -75,6 +75,12 @@ at::Tensor multiply(const Backend* backend, const ProductCall& call, Product pro
   run_on_operands(product, call.x, call.x_is_vector, sums, backend->copy,
                   [&] { backend->multiply(product); });
 
+  if (backend->scale_and_add && dtype != at::kInt && call.y.defined() &&
+      call.y.sizes() == sums.sizes() && !call.alpha.equal(1) && !call.beta.equal(0)) {
+    backend->scale_and_add(sums, call.alpha, dense_as(backend->copy, call.y, sums.scalar_type()),
+                           call.beta);
+    return dense_as(backend->copy, sums, call.y.scalar_type());
+  }
   const auto typed = [&](const at::Scalar& scalar) {
     return dtype == at::kInt ? at::Scalar(scalar.toInt()) : scalar;
   };

@@ -45,6 +45,9 @@ struct Backend {
   void (*multiply)(const Product&);
   void (*sample)(const Sample&);
   Copy copy = copy_with_torch;
+  // Optional: sums = alpha sums + beta y in one pass, for contiguous tensors of one floating type.
+  void (*scale_and_add)(const at::Tensor& sums, const at::Scalar& alpha, const at::Tensor& y,
+                        const at::Scalar& beta) = nullptr;
 };
 
 // Fills in the dense operands of `product`, which has its values, and calls `run`. `out` is

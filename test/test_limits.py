@@ -71,6 +71,7 @@ TOO_LARGE = {
         OVERFLOW,
     ),
     "samples": (lambda: ops.sddmm(*ONE, ones(HUGE, 1, 1, 1), ones(HUGE, 1, 1)), OVERFLOW),
+    "dense source": (lambda: tsa.SparseMatrix(ones(10**7, 10**7)), NO_MEMORY),
     "to_dense": (lambda: identity(10**5).to_dense(), NO_MEMORY),
     "block": (lambda: identity(10**5).to_torch(torch.sparse_bsr, blocksize=[10**5] * 2), NO_MEMORY),
     "sum": (lambda: identity(3).with_values(ones(HUGE, 3)) + identity(3), NO_MEMORY),

@@ -57,7 +57,7 @@ def fold_shared_axes(batch: Sequence[int], left: Tensor, right: Tensor) -> list[
 
     The axes to be summed join the last one, so that no batch of results is ever formed.
     """
-    if left.dim() == right.dim() == 2:
+    if left.dim() == right.dim() == 2 or left.shape[:-2] == right.shape[:-2] == batch:
         return [left, right]
     full = torch.broadcast_shapes(left.shape[:-2], right.shape[:-2], tuple(batch))
     padded = (1,) * (len(full) - len(batch)) + tuple(batch)

@@ -1,4 +1,4 @@
-"""Scalars of the Python functions. They are applied by plain arithmetic, outside the ops.
+"""Scalars of the Python functions. Where an op cannot take one, plain arithmetic applies it.
 
 That gives a 0-d tensor its gradient, and lets a float change without recompiling.
 """

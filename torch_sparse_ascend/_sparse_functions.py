@@ -1,17 +1,22 @@
 """The sparse products as functions of a SparseMatrix or a torch CSR tensor."""
 
+from typing import TypeGuard
+
 import torch
 from torch import Tensor
 
 from ._autocast import HALF_TYPES, product_dtype, solve_dtype
-from ._batching import can_broadcast
+from ._batching import check_batches
 from ._native import ops
-from ._scalars import Scalar, check_tensor, checked_scalar, from_numpy, is_number
+from ._scalars import NUMBERS, Scalar, check_tensor, checked_scalar, from_numpy, is_number
 from ._sharded_ops import COLUMNS, ROWS, VECTORS
 from ._sharding import Split, needs_split, whole
 from ._sparse_entries import to_entry_order
 from ._sparse_matrix import SparseMatrix
+from ._sparse_pattern import shape_of
 from ._sparse_sources import check_matrix
+
+_spmv = ops.spmv.default
 
 
 def spmv(
@@ -28,9 +33,19 @@ def spmv(
 
     `y` is ignored when `beta` is the number 0. Half inputs may ask for `out_dtype=torch.float32`.
     """
-    return _scaled_product(
-        "spmv", A, _values_of("spmv", A), x, y, alpha, beta, transpose, out_dtype
-    )
+    values = _values_of("spmv", A)
+    if (
+        y is not None
+        and not transpose
+        and out_dtype is None
+        and _op_can_scale(A, x, y, alpha, beta)
+    ):
+        rows = A._rows
+        out: Tensor = _spmv(
+            rows.crow, rows.col, values, shape_of(A._plan), x, y, alpha=alpha, beta=beta
+        )
+        return out
+    return _scaled_product("spmv", A, values, x, y, alpha, beta, transpose, out_dtype)
 
 
 def spmm(
@@ -66,6 +81,22 @@ def sddmm(A: SparseMatrix | Tensor, a: Tensor, b: Tensor) -> Tensor:
         sampled: Tensor = ops.sddmm(A.crow_indices(), A.col_indices(), a, b)
         return sampled
     return to_entry_order(ops.sddmm(A._rows.crow, A._rows.col, a, b), A._rows.order)
+
+
+def _op_can_scale(
+    A: SparseMatrix | Tensor, x: Tensor, y: Tensor, alpha: Scalar, beta: Scalar
+) -> TypeGuard[SparseMatrix]:
+    """That is quicker than two more torch ops, where the plan has nothing to add."""
+    return (
+        type(A) is SparseMatrix
+        and not torch.compiler.is_compiling()
+        and A._rows.order is A._rows.packed is None
+        and type(alpha) in NUMBERS
+        and type(beta) in NUMBERS
+        and type(x) is type(y) is Tensor
+        and x.is_cpu
+        and x.dtype == y.dtype
+    )
 
 
 def _check_sparse(op: str, A: SparseMatrix | Tensor) -> None:
@@ -113,11 +144,12 @@ def _check_y(op: str, y: Tensor, product: Tensor, dtype: torch.dtype) -> None:
     if y.shape == product.shape and y.dtype == dtype and y.device == product.device:
         return
     sizes = product.shape[-1 if op == "spmv" else -2 :]
-    if y.shape[-len(sizes) :] != sizes or not can_broadcast(y.shape, product.shape):
+    if y.shape[-len(sizes) :] != sizes:
+        needed = ", ".join(map(str, sizes))
         raise ValueError(
-            f"{op}: y has shape {list(y.shape)}; it must be that of the product, "
-            f"{list(product.shape)}, up to broadcasting of batch axes"
+            f"{op}: y has shape {list(y.shape)}; it must be [*, {needed}], like the product"
         )
+    check_batches(op, "y", y.shape[: -len(sizes)], product.shape[: -len(sizes)])
     if y.device != product.device:
         raise ValueError(f"{op}: y is on {y.device}; it must be on {product.device}, with x")
     if dtype not in (y.dtype, product_dtype(y), solve_dtype(y)):

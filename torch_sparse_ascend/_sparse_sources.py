@@ -68,7 +68,8 @@ def _from_torch(source: Tensor) -> tuple[Plan, Tensor]:
     check_matrix("SparseMatrix", source)
     rows, columns = source.shape
     if source.layout == torch.strided:
-        row, col = source.detach().nonzero().unbind(1)
+        # Unlike a scan, the mask is refused at once if an expanded tensor is too large.
+        row, col = source.detach().ne(0).nonzero().unbind(1)
         return plan_coo(row, col, (rows, columns)), source[row, col]
     if source.layout == torch.sparse_coo:
         row, col = source._indices()

@@ -10,7 +10,15 @@ from torch._ops import OpOverload
 
 from ._autocast import HALF_TYPES, product_dtype, solve_dtype
 from ._native import ops
-from ._scalars import Scalar, check_tensor, checked_scalar, from_numpy, is_number
+from ._scalars import (
+    NUMBERS,
+    Scalar,
+    check_real,
+    check_tensor,
+    checked_scalar,
+    from_numpy,
+    is_number,
+)
 from ._sharded_ops import MATRICES, right_hand_side
 from ._sharding import Split, needs_split, whole
 
@@ -75,6 +83,9 @@ def _scaled(op: OpOverload, a: Tensor, b: Tensor, alpha: Scalar, **options: Any)
     alpha = from_numpy(alpha)
     if is_number(alpha, 1):
         return run(a, b)
+    if not torch.compiler.is_compiling() and type(alpha) in NUMBERS:
+        check_real(name, "alpha", alpha, b.dtype)
+        return run(a, b, alpha=alpha)
     if needs_split(a, b, alpha):
         axes = right_hand_side(b, options["left"])
         split = Split(name, {"b": (b, axes), "a": (a, MATRICES), "alpha": (alpha, whole)})

@@ -30,7 +30,7 @@ def _without_diagonal(a: Tensor, upper: bool) -> Tensor:
 
 
 def _scaled(tensor: Tensor, factor: complex) -> Tensor:
-    return tensor if factor == 1 else tensor * factor
+    return tensor if factor == 1 else -tensor if factor == -1 else tensor * factor
 
 
 class _TriangularDerivatives:
@@ -57,17 +57,21 @@ class _TriangularDerivatives:
     def as_given(self, tensor: Tensor) -> Tensor:
         return tensor if self.vector_axis is None else tensor.squeeze(self.vector_axis)
 
-    def apply(self, op: OpOverload, a: Tensor, b: Tensor, **changes: Any) -> Tensor:
-        options = {"upper": self.upper, "left": self.left, "transpose": self.transpose}
-        out: Tensor = op(a, b, **(options | {"unitriangular": self.unit} | changes))
+    def apply(
+        self, op: OpOverload, a: Tensor, b: Tensor, alpha: complex, transpose: bool, unit: bool
+    ) -> Tensor:
+        # Each keyword costs about as much as a small kernel.
+        is_plain = self.left and not unit and alpha == 1
+        others = {} if is_plain else {"left": self.left, "unitriangular": unit, "alpha": alpha}
+        out: Tensor = op(a, b, upper=self.upper, transpose=transpose, **others)
         return out
 
     def apply_adjoint(self, op: OpOverload, a: Tensor, b: Tensor, alpha: complex) -> Tensor:
-        return self.apply(op, a.conj(), b, transpose=not self.transpose, alpha=alpha)
+        return self.apply(op, a.conj(), b, alpha, not self.transpose, self.unit)
 
     def apply_tangent(self, da: Tensor, b: Tensor, alpha: complex) -> Tensor:
         da = _without_diagonal(da, self.upper) if self.unit else da
-        return self.apply(_trmm, da, b, unitriangular=False, alpha=alpha)
+        return self.apply(_trmm, da, b, alpha, self.transpose, unit=False)
 
     def triangle(self, a: Tensor, grad: Tensor, operand: Tensor, factor: complex) -> Tensor:
         """The gradient of `a` in op(a) @ operand, or operand @ op(a), times the factor."""
@@ -93,7 +97,14 @@ class _ProductDerivatives(_TriangularDerivatives):
     def jvp(self, saved: Any, tangents: MaybeTensors) -> Tensor:
         (a, b), (da, db) = saved, tangents
         terms = [] if da is None else [self.apply_tangent(da, b, self.alpha)]
-        return add_all(terms + ([] if db is None else [self.apply(_trmm, a, db, alpha=self.alpha)]))
+        return add_all(
+            terms
+            + (
+                []
+                if db is None
+                else [self.apply(_trmm, a, db, self.alpha, self.transpose, self.unit)]
+            )
+        )
 
 
 class _SolveDerivatives(_TriangularDerivatives):
@@ -112,7 +123,7 @@ class _SolveDerivatives(_TriangularDerivatives):
         (a, x), (da, db) = saved, tangents
         terms = [] if da is None else [self.apply_tangent(da, self.as_matrix(x), -1)]
         terms += [] if db is None else [self.as_matrix(_scaled(db, self.alpha))]
-        return self.as_given(self.apply(_solve, a, add_all(terms)))
+        return self.as_given(self.apply(_solve, a, add_all(terms), 1, self.transpose, self.unit))
 
 
 class _TriangleProductDerivatives:

@@ -23,10 +23,22 @@ BatchLayout layout_of(at::TensorList bands, std::initializer_list<const Tensor*>
 
 void prepare(const Tensor& output) { map_huge_pages(output.data_ptr(), output.nbytes()); }
 
+// Beyond the cache, reading the factor of a narrow band takes longer than working it out again.
+bool is_worth_reading(const Tensor& factor, at::TensorList bands, const Tensor& x) {
+  constexpr int64_t kCacheBytes = 24 << 20;
+  const Tensor& diagonal = bands[bands.size() / 2];
+  return factor.nbytes() < kCacheBytes || bands.size() > 5 || factor.is_complex() ||
+         diagonal.sizes() != x.sizes() || !diagonal.is_contiguous() ||
+         diagonal.numel() < 64 * diagonal.size(0);
+}
+
 void solve(const banded::Solve& solve) {
   if (solve.doubt.defined() && !solve.doubt.any().item<bool>()) return;
   prepare(solve.x);
-  const Tensor factor = solve.factor.defined() ? solve.factor[0] : Tensor();
+  const Tensor factor =
+      solve.factor.defined() && is_worth_reading(solve.factor, solve.bands, solve.x)
+          ? solve.factor[0]
+          : Tensor();
   const BatchLayout layout = layout_of(solve.bands, {&solve.b, &factor, &solve.x});
   const int64_t plane_stride = factor.defined() ? solve.factor.stride(0) : 0;
   with_active_isa([&]<Isa isa>() {

@@ -3,19 +3,38 @@
 #include <ATen/Parallel.h>
 #include <sys/mman.h>
 
+#include <span>
+
 namespace tsa::cpu {
 
-void map_huge_pages(void* uninitialised, size_t bytes) {
-  constexpr uintptr_t kHugePage = 2 << 20;
-  if (bytes < 2 * kHugePage) return;
-  const auto address = reinterpret_cast<uintptr_t>(uninitialised);
+namespace {
+
+constexpr uintptr_t kHugePage = 2 << 20;
+
+// Returns the memory that it asked for, which is none of a small block.
+std::span<char> ask_for_huge_pages(void* memory, size_t bytes) {
+  if (bytes < 2 * kHugePage) return {};
+  const auto address = reinterpret_cast<uintptr_t>(memory);
   const uintptr_t begin = (address + kHugePage - 1) & -kHugePage;
-  const int64_t pages = (address + bytes - begin) / kHugePage;
-  char* const memory = reinterpret_cast<char*>(begin);
-  madvise(memory, pages * kHugePage, MADV_HUGEPAGE);
-  at::parallel_for(0, pages, 1, [&](int64_t first, int64_t end) {
-    for (int64_t page = first; page < end; ++page) memory[page * kHugePage] = 0;
+  const std::span pages(reinterpret_cast<char*>(begin), (address + bytes - begin) & -kHugePage);
+  madvise(pages.data(), pages.size(), MADV_HUGEPAGE);
+  return pages;
+}
+
+}  // namespace
+
+void map_huge_pages(void* uninitialised, size_t bytes) {
+  const std::span<char> pages = ask_for_huge_pages(uninitialised, bytes);
+  at::parallel_for(0, pages.size() / kHugePage, 1, [&](int64_t first, int64_t end) {
+    for (int64_t page = first; page < end; ++page) pages[page * kHugePage] = 0;
   });
+}
+
+void fill_with_zeros(void* uninitialised, size_t bytes) {
+  ask_for_huge_pages(uninitialised, bytes);
+  char* const memory = static_cast<char*>(uninitialised);
+  at::parallel_for(0, bytes, /*grain_size=*/1 << 18,
+                   [=](int64_t begin, int64_t end) { std::fill(memory + begin, memory + end, 0); });
 }
 
 }  // namespace tsa::cpu

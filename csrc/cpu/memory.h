@@ -8,6 +8,9 @@ namespace tsa::cpu {
 // for huge pages, and gives each to one thread: threads that fault on the same page all clear it.
 void map_huge_pages(void* uninitialised, size_t bytes);
 
+// Also in huge pages, each while it is still in cache from its fault.
+void fill_with_zeros(void* uninitialised, size_t bytes);
+
 // Uninitialised scratch memory from torch's allocator, aligned for any vector.
 template <class T>
 class Buffer {

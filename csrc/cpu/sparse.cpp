@@ -1,5 +1,6 @@
 #include "csrc/sparse.h"
 
+#include <ATen/Dispatch.h>
 #include <ATen/OpMathType.h>
 
 #include "csrc/cpu/copy.h"
@@ -89,6 +90,19 @@ void multiply(const sparse::Product& product) {
   with_active_isa([&]<Isa isa>() { sparse_multiply<isa>(raw); });
 }
 
+void scale_and_add(const at::Tensor& sums, const at::Scalar& alpha, const at::Tensor& y,
+                   const at::Scalar& beta) {
+  AT_DISPATCH_FLOATING_AND_COMPLEX_TYPES(sums.scalar_type(), "scale_and_add", [&] {
+    scalar_t *const out = sums.data_ptr<scalar_t>(), a = alpha.to<scalar_t>(),
+                    b = beta.to<scalar_t>();
+    const scalar_t* const term = y.const_data_ptr<scalar_t>();
+    at::parallel_for(0, sums.numel(), /*grain_size=*/32768, [=](int64_t begin, int64_t end) {
+      std::transform(out + begin, out + end, term + begin, out + begin,
+                     [=](scalar_t sum, scalar_t other) { return a * sum + b * other; });
+    });
+  });
+}
+
 void sample(const sparse::Sample& sample) {
   map_huge_pages(sample.out.data_ptr(), sample.out.nbytes());
   const SparseSample raw{arrays_of("sddmm", sample.pattern),
@@ -123,7 +137,7 @@ std::tuple<at::Tensor, at::Tensor, at::Tensor> transposed(const at::Tensor& crow
 }  // namespace
 
 TORCH_LIBRARY_IMPL(sparse_ascend, CPU, library) {
-  static constexpr sparse::Backend backend{multiply, sample, copy};
+  static constexpr sparse::Backend backend{multiply, sample, copy, scale_and_add};
   sparse::register_products(library, &backend);
   library.impl("_transpose_pattern", transposed);
   library.impl("_pack", pack);

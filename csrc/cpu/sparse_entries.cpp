@@ -58,11 +58,9 @@ void add_at(const T* values, const Index* places, int64_t count, T* out, int64_t
 
 at::Tensor sum_at(In values, In places, c10::SymIntArrayRef shape, bool repeats) {
   const c10::SymDimVector sizes = sparse::check_places(values, places, shape);
-  const at::Tensor out = fresh(C10_AS_INTARRAYREF_SLOW(sizes), values.scalar_type());
+  const at::Tensor out = at::empty_symint(sizes, values.options());
   if (out.numel() == 0) return out;
-  char* const bytes = static_cast<char*>(out.data_ptr());
-  at::parallel_for(0, out.nbytes(), /*grain_size=*/1 << 18,
-                   [=](int64_t begin, int64_t end) { std::fill(bytes + begin, bytes + end, 0); });
+  fill_with_zeros(out.data_ptr(), out.nbytes());
 
   const at::Tensor dense = values.contiguous(), indices = places.contiguous();
   const int64_t size = c10::multiply_integers(C10_AS_INTARRAYREF_SLOW(shape));

@@ -219,6 +219,25 @@ def test_a_million_logarithms_are_summed_accurately():
     assert abs(log.item() - (10**6 * math.log(2) + math.log(4 / 3))) < 0.5
 
 
+@pytest.mark.only("cpu")
+@pytest.mark.parametrize("scale", [1e-300, 1e300])
+def test_a_determinant_far_outside_the_range(scale):
+    d = torch.full((50, 600), 2 * scale, dtype=torch.float64)
+    d[7, 1] = math.nan
+    _, log = tsa.factor_banded([-scale, d, -scale], dim=0).slogdet()
+    assert log[1].isnan()
+    assert_close(log[2:], torch.full_like(log[2:], 50 * math.log(scale) + math.log(51)))
+
+
+@pytest.mark.only("cpu")
+@pytest.mark.parametrize("transpose", [False, True])
+def test_a_factor_beyond_the_cache(transpose):
+    *bands, b = uniform(6, 40, 20_000).unbind()
+    bands[2] += 6
+    x = tsa.factor_banded(bands, dim=0).solve(b, transpose=transpose)
+    assert_close(tsa.banded_matvec(bands, x, dim=0, transpose=transpose), b)
+
+
 def test_errors(device):
     d, b = on(device, uniform(5), uniform(3, 5))
 

@@ -175,7 +175,7 @@ def test_python_functions(arguments):
     )
     assert_expected_inline(
         message_of(ValueError, tsa.spmv, A, x, x[:1]),
-        """spmv: y has shape [1]; it must be that of the product, [2], up to broadcasting of batch axes""",
+        """spmv: y has shape [1]; it must be [*, 2], like the product""",
     )
     assert_expected_inline(
         message_of(TypeError, tsa.spmv, A, x, x[:2].half()),

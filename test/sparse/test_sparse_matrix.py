@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 from scipy import sparse
+from sparse_reference import ragged
 from support import assert_close, leaves, on, uniform, wide
 
 import torch_sparse_ascend as tsa
@@ -124,6 +125,37 @@ def test_the_values_of_a_torch_source_are_live_or_the_matrix_raises():
     assert (live @ torch.ones(4)).tolist() == [6, 0, 2]
     with pytest.raises(RuntimeError, match="has replaced the arrays"):
         replaced @ torch.ones(3)
+
+
+@pytest.mark.only("cpu")
+@pytest.mark.parametrize("view", ["T", "H"])
+def test_a_transpose_notices_replaced_arrays_too(view):
+    source = torch.tensor([[1j, 0], [2, 3]]).to_sparse()
+    transposed = getattr(tsa.SparseMatrix(source), view)
+    source.add_(source.t())
+    with pytest.raises(RuntimeError, match="has replaced the arrays"):
+        transposed @ torch.ones(2, dtype=source.dtype)
+
+
+@pytest.mark.parametrize("rows, longest", [(3, 4), (3000, 30)])
+def test_to_dense_with_empty_rows_and_repeats(rows, longest, device):
+    pattern = ragged(rows, 70, longest)
+    values = pattern.values(2)
+    A, expected = (
+        tsa.SparseMatrix.from_csr(*pattern.on(device), values.to(device), pattern.size),
+        pattern.dense(values),
+    )
+    assert torch.equal(A.indices().cpu(), torch.stack([pattern.row, pattern.col]))
+    for matrix in (A, A.coalesce()):
+        assert_close(matrix.to_dense(), expected)
+        assert_close(matrix.T.to_dense(), expected.mT)
+
+
+def test_a_dense_copy_can_be_written_under_autograd(device):
+    values = torch.tensor([1.0, 2], device=device, requires_grad=True)
+    A = tsa.SparseMatrix(torch.eye(2, device=device)).with_values(values)
+    A.to_dense().mul_(3).sum().backward()
+    assert values.grad.tolist() == [3, 3]
 
 
 @pytest.mark.only("cpu")

@@ -57,6 +57,28 @@ def test_larger_sizes(name, m, n, variant, device):
         assert_close(out, reference(name, a, b, alpha=2, **variant))
 
 
+@pytest.mark.only("cpu")
+@both_ops
+@every_variant
+def test_one_vector_for_each_triangle(name, variant, dtype):
+    for batch, m, step in [((), 48, 1), ((3,), 75, 2), ((), 603, 1)]:
+        a = triangle(*batch, m, dtype=dtype, **variant)
+        b = operand(*batch, m * step, 1, dtype=dtype, **variant)
+        b = b[..., ::step, :] if variant["left"] else b[..., ::step]
+        out = getattr(ops, name)(a, b, alpha=-1.5, **variant)
+        assert_close(out, reference(name, a, b, alpha=-1.5, **variant))
+
+
+@pytest.mark.only("cpu")
+@both_ops
+def test_an_expanded_half_triangle_is_widened_once(name):
+    a, b = triangle(64, dtype=torch.bfloat16, upper=True), operand(500, 64, 2, dtype=torch.bfloat16)
+    with torch.profiler.profile(profile_memory=True) as profile:
+        out = getattr(tsa, name)(a.expand(500, -1, -1), b, upper=True, alpha=2)
+    assert max(event.self_cpu_memory_usage for event in profile.events()) < 500 * a.nbytes / 4
+    assert_close(out, reference(name, a, b, upper=True, alpha=2))
+
+
 @both_ops
 @pytest.mark.parametrize("left", [False, True])
 @pytest.mark.parametrize("batch, m, n", [(1500, 4, 1), (300, 16, 5), (40, 33, 16), (7, 170, 3)])

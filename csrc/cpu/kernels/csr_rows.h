@@ -58,10 +58,12 @@ void spread_rows(const Index* crow, int64_t first, int64_t end, const T* per_row
   }
 }
 
-// Sums the entries of each row, Width rows at a time. entries[0] is the first row's first.
-template <int Width, class T, class Index>
+// Sums the entries of each row, a vector of rows at a time. Rows of up to `Span` entries take no
+// branch, if vectors are wide enough. entries[0] is the first row's first.
+template <int Span, class T, class Index>
 void sum_rows(const Index* crow, int64_t first, int64_t end, const T* entries, T* per_row) {
-  static constexpr int kReals = kRealsIn<T>, kLanes = Width * kReals;
+  static constexpr int kWidth = std::min(Span, kFullWidth<T>), kPieces = std::min(Span / kWidth, 4);
+  static constexpr int kReals = kRealsIn<T>, kLanes = kWidth * kReals;
   using Vector = Pack<RealOf<T>, kLanes>;
   using Bits = std::conditional_t<sizeof(RealOf<T>) == 4, int32_t, int64_t>;
   static constexpr auto kOnesThenZeros = [] {
@@ -71,16 +73,18 @@ void sum_rows(const Index* crow, int64_t first, int64_t end, const T* entries, T
   }();
   entries -= crow[first];
 
-  // Up to Width entries from p on, and zeros from `last` on.
+  // Up to kWidth entries from p on, and zeros from `last` on.
   const auto piece = [=](int64_t p, int64_t last) TSA_INLINE {
-    const int64_t beyond = std::max<int64_t>(p + Width - last, 0);
+    const int64_t beyond = std::clamp<int64_t>(p + kWidth - last, 0, kWidth);
     return Vector(load<kLanes>(kOnesThenZeros.data() + beyond * kReals) &
                   load<kLanes>(reinterpret_cast<const Bits*>(entries + p)));
   };
   const auto partial_sums = [=](int64_t row) TSA_INLINE {
     const int64_t begin = crow[row], last = crow[row + 1];
     Vector sums = piece(begin, last);
-    for (int64_t p = begin + Width; __builtin_expect(p < last, 0); p += Width)
+    TSA_UNROLL
+    for (int i = 1; i < kPieces; ++i) sums += piece(begin + i * kWidth, last);
+    for (int64_t p = begin + kPieces * kWidth; __builtin_expect(p < last, 0); p += kWidth)
       sums += piece(p, last);
     return sums;
   };
@@ -90,15 +94,15 @@ void sum_rows(const Index* crow, int64_t first, int64_t end, const T* entries, T
   };
 
   int64_t row = first;
-  for (; row + Width <= end; row += Width) {
-    Vector sums[Width];
+  for (; row + kWidth <= end; row += kWidth) {
+    Vector sums[kWidth];
     TSA_UNROLL
-    for (int i = 0; i < Width; ++i) sums[i] = partial_sums(row + i);
+    for (int i = 0; i < kWidth; ++i) sums[i] = partial_sums(row + i);
     TSA_UNROLL
-    for (int i = 0; i + 1 < Width; ++i) {
-      sums[i] = add_pairs(sums[2 * i % Width], sums[(2 * i + 1) % Width]);
+    for (int i = 0; i + 1 < kWidth; ++i) {
+      sums[i] = add_pairs(sums[2 * i % kWidth], sums[(2 * i + 1) % kWidth]);
     }
-    store(per_row + row, sums[Width - 2]);
+    store(per_row + row, sums[kWidth - 2]);
   }
   for (; row < end; ++row) {
     per_row[row] = std::reduce(entries + crow[row], entries + crow[row + 1]);
