@@ -1,8 +1,8 @@
 // The triangular ops, up to the point where a back end takes over.
 //
 // Both sides, transposition and vectors are reduced here, by strides, to a matrix on the left. A
-// back end sees views with any strides, in the compute type, whose batch axes broadcast to those of
-// `out`. It is not called for an empty output.
+// back end sees views with any strides, whose batch axes broadcast to those of `out`. They are in
+// the compute type, unless it takes half triangles. It is not called for an empty output.
 #pragma once
 
 #include <ATen/core/Tensor.h>

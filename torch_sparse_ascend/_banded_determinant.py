@@ -59,12 +59,11 @@ def _compute_log_det(bands: Sequence[Tensor], factor: Tensor) -> Tensor:
 
 
 def _zero_outside_matrix(stacked: Tensor) -> Tensor:
-    """In place."""
     count, m = stacked.shape[:2]
     offsets = torch.arange(count, device=stacked.device) - count // 2
     column = offsets[:, None] + torch.arange(m, device=stacked.device)
     is_outside = (column < 0) | (column >= m)
-    return stacked.masked_fill_(is_outside.reshape(count, m, *(1,) * (stacked.dim() - 2)), 0)
+    return stacked.masked_fill(is_outside.reshape(count, m, *(1,) * (stacked.dim() - 2)), 0)
 
 
 def _inside_matrix(bands: MaybeTensors, like: Tensor) -> Tensor:

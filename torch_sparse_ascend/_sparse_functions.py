@@ -8,7 +8,7 @@ from torch import Tensor
 from ._autocast import HALF_TYPES, product_dtype, solve_dtype
 from ._batching import check_batches
 from ._native import ops
-from ._scalars import NUMBERS, Scalar, check_tensor, checked_scalar, from_numpy, is_number
+from ._scalars import Scalar, check_tensor, checked_scalar, from_numpy, is_number
 from ._sharded_ops import COLUMNS, ROWS, VECTORS
 from ._sharding import Split, needs_split, whole
 from ._sparse_entries import to_entry_order
@@ -91,11 +91,13 @@ def _op_can_scale(
         type(A) is SparseMatrix
         and not torch.compiler.is_compiling()
         and A._rows.order is A._rows.packed is None
-        and type(alpha) in NUMBERS
-        and type(beta) in NUMBERS
+        and type(alpha) in (float, int)
+        and type(beta) in (float, int)
         and type(x) is type(y) is Tensor
         and x.is_cpu
         and x.dtype == y.dtype
+        # Under autocast the op would round y first.
+        and not torch.is_autocast_enabled("cpu")
     )
 
 

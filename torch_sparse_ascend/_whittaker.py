@@ -4,7 +4,7 @@ The usual bands W + lam D'D lose the weights to rounding once lam is large. With
 s = sqrt(lam), the same z solves [[W, s D'], [s D, -I]] (z, u) = (W y, 0), whose entries are the
 data themselves. Interleaving z and u gives that half-bandwidth 3.
 
-Where no derivative is needed, the CPU has a kernel that works in float64 instead.
+Without gradients, transforms or export, the CPU has a kernel that works in float64 instead.
 """
 
 from typing import Any
@@ -99,7 +99,7 @@ def _solve_augmented(y: Tensor, lam: Tensor, weights: Tensor | None) -> Tensor:
 
 
 def _differentiate_kernel(y: Tensor, lam: Tensor, weights: Tensor) -> Tensor:
-    """A graph that was exported without gradients may be called with them."""
+    """A graph that was traced without gradients may be called with them."""
     if may_be_differentiated(y, lam, weights):
         return _solve_augmented(y, lam[:1], weights)
     with torch._C._AutoDispatchBelowAutograd():
@@ -111,7 +111,9 @@ library.impl(_kernel, _differentiate_kernel, "Autograd")
 
 
 def _smooth(y: Tensor, lam: Tensor, weights: Tensor | None = None) -> Tensor:
-    if not y.is_cpu or may_be_differentiated(y, lam, y if weights is None else weights):
+    # An exported graph may later be differentiated or mapped.
+    is_plain = y.is_cpu and y.numel() > 0 and not torch.compiler.is_exporting()
+    if not is_plain or may_be_differentiated(y, lam, y if weights is None else weights):
         return _solve_augmented(y, lam, weights)
     weights = y.new_ones((1,) * y.dim()) if weights is None else weights
     rows = y.shape[0], *(-1,) * (y.dim() - 1)

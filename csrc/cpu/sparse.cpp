@@ -2,6 +2,7 @@
 
 #include <ATen/Dispatch.h>
 #include <ATen/OpMathType.h>
+#include <c10/util/TypeCast.h>
 
 #include "csrc/cpu/copy.h"
 #include "csrc/cpu/fresh.h"
@@ -93,8 +94,9 @@ void multiply(const sparse::Product& product) {
 void scale_and_add(const at::Tensor& sums, const at::Scalar& alpha, const at::Tensor& y,
                    const at::Scalar& beta) {
   AT_DISPATCH_FLOATING_AND_COMPLEX_TYPES(sums.scalar_type(), "scale_and_add", [&] {
-    scalar_t *const out = sums.data_ptr<scalar_t>(), a = alpha.to<scalar_t>(),
-                    b = beta.to<scalar_t>();
+    const auto a = c10::convert<scalar_t>(alpha.toComplexDouble()),
+               b = c10::convert<scalar_t>(beta.toComplexDouble());
+    scalar_t* const out = sums.data_ptr<scalar_t>();
     const scalar_t* const term = y.const_data_ptr<scalar_t>();
     at::parallel_for(0, sums.numel(), /*grain_size=*/32768, [=](int64_t begin, int64_t end) {
       std::transform(out + begin, out + end, term + begin, out + begin,

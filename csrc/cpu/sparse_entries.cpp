@@ -64,8 +64,9 @@ at::Tensor sum_at(In values, In places, c10::SymIntArrayRef shape, bool repeats)
 
   const at::Tensor dense = values.contiguous(), indices = places.contiguous();
   const int64_t size = c10::multiply_integers(C10_AS_INTARRAYREF_SLOW(shape));
-  AT_DISPATCH_ALL_TYPES_AND_COMPLEX_AND3(
-      at::kHalf, at::kBFloat16, at::kBool, out.scalar_type(), "SparseMatrix", [&] {
+  AT_DISPATCH_ALL_TYPES_AND_COMPLEX_AND4(
+      at::kHalf, at::kBFloat16, at::kBool, at::kComplexHalf, out.scalar_type(), "SparseMatrix",
+      [&] {
         AT_DISPATCH_INDEX_TYPES(indices.scalar_type(), "SparseMatrix", [&] {
           add_at(dense.const_data_ptr<scalar_t>(), indices.const_data_ptr<index_t>(),
                  indices.numel(), out.data_ptr<scalar_t>(), size, out.numel() / size, repeats);

@@ -219,3 +219,10 @@ def test_the_gradient_of_a_number_given_as_a_tensor(device):
         torch.tensor(0.5, device=device)
     )
     assert_close(actual, grad(loss(reference("solve"), b))(torch.tensor(0.5).double()), ulps=1000)
+
+
+def test_a_determinant_takes_the_zero_gradient_of_a_sign(device):
+    """Autograd passes that as a tensor that cannot be written."""
+    d = torch.full((5,), 3.0, device=device, requires_grad=True)
+    tsa.factor_banded([1, d, 1]).slogdet()[1].sgn().backward()
+    assert d.grad.cpu().tolist() == [0] * 5

@@ -9,6 +9,7 @@ from scipy import sparse
 from scipy.sparse.linalg import spsolve
 from support import ROOT, assert_close, leaves, message_of, on, uniform, wide
 from torch._dynamo.testing import CompileCounterWithBackend
+from torch.fx.experimental.proxy_tensor import make_fx
 
 import torch_sparse_ascend as tsa
 
@@ -142,6 +143,7 @@ def test_errors(whittaker):
         message_of(NotImplementedError, tsa.whittaker, y.long(), 1),
         """whittaker: y has dtype torch.int64; it must be real floating point""",
     )
+    assert "must not be negative" in message_of(ValueError, whittaker, torch.empty(0), -1)
     compiled = torch.compile(tsa.whittaker, fullgraph=True, backend="aot_eager")
     assert "must not be negative" in message_of(ValueError, compiled, y, torch.tensor(-2.0))
 
@@ -196,15 +198,29 @@ def test_a_series_without_an_answer_spoils_no_other(batch, whittaker, device):
     assert_close(z[:, 1:].T, dense_smooth(y[:, 1:].T, torch.tensor([4]), torch.ones(12)))
 
 
-def test_a_graph_exported_without_gradients_has_them(device):
-    class Smoother(torch.nn.Module):
-        def forward(self, y, lam):
-            return tsa.whittaker(y, lam)
+class Smoother(torch.nn.Module):
+    def forward(self, y, lam):
+        return tsa.whittaker(y, lam).view(-1)
 
+
+def test_an_exported_graph_can_be_differentiated_and_mapped(device):
     given = uniform(2, 9), uniform(2, 1, low=1, high=5)
     exported = torch.export.export(Smoother(), tuple(on(device, *given))).module()
     mine, theirs = leaves(on(device, *given)), leaves(map(wide, given))
+    expected = dense_smooth(*theirs, torch.ones(9))
     grads = torch.autograd.grad(exported(*mine).square().sum(), mine)
-    expected = torch.autograd.grad(dense_smooth(*theirs, torch.ones(9)).square().sum(), theirs)
-    for got, wanted in zip(grads, expected, strict=True):
+    for got, wanted in zip(
+        grads, torch.autograd.grad(expected.square().sum(), theirs), strict=True
+    ):
         assert_close(got, wanted, ulps=300)
+    mapped = torch.vmap(exported)(*(tensor.to(device)[None] for tensor in given))
+    assert_close(mapped, expected.reshape(1, -1))
+
+
+@pytest.mark.only("cpu")
+def test_a_graph_traced_without_gradients_has_them():
+    y, lam = uniform(9), torch.tensor(2.0)
+    traced = make_fx(lambda y: tsa.whittaker(y, lam))(y)
+    y.requires_grad_()
+    (expected,) = torch.autograd.grad(dense_smooth(y, lam, torch.ones(9)).square().sum(), y)
+    assert_close(*torch.autograd.grad(traced(y).square().sum(), y), expected)

@@ -242,3 +242,11 @@ def test_errors(device):
     assert "values is a SparseMatrix" in message_of(TypeError, plan, A, b)
     assert "a matrix is a Tensor" in message_of(TypeError, tsa.SolvePlan, b, upper=True)
     assert "torch.int32" in message_of(NotImplementedError, plan, A.values.int(), b.int())
+
+
+@pytest.mark.only("cpu")
+@pytest.mark.parametrize("columns", [1, 2, 8])
+def test_an_infinite_complex_pivot_gives_zero(columns):
+    A = tsa.SparseMatrix(torch.tensor([torch.inf, 1], dtype=torch.complex64).diag())
+    x = A.solve_triangular(torch.ones(2, columns, dtype=A.dtype), upper=False)
+    assert x.tolist() == [[0] * columns, [1] * columns]

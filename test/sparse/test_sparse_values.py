@@ -323,3 +323,12 @@ def test_vendor_table(shape, zeros, device):
         assert (error <= atol + rtol * expected.abs()).double().mean() >= 0.99
         ulp = torch.finfo(target).eps * expected.abs() if target.is_floating_point else 0 * error
         assert (error <= ulp.clamp_min(cap)).all()
+
+
+def test_autocast_does_not_round_y_before_scaling_it(device):
+    A, x, y = (
+        tsa.SparseMatrix(torch.eye(3, device=device)),
+        *on(device, torch.ones(3), torch.full((3,), 1e5)),
+    )
+    with torch.autocast(device, torch.float16):
+        assert tsa.spmv(A, x, y, beta=1e-3).tolist() == [101] * 3

@@ -74,6 +74,7 @@ struct ComplexPack {
   TSA_KERNEL_FN ComplexPack operator/(Number a) const {
     // Scaled, so that the square cannot overflow.
     const Real size = std::max(std::abs(a.real()), std::abs(a.imag()));
+    if (size == std::numeric_limits<Real>::infinity()) return {parts / size};
     const Real re = a.real() / size, im = a.imag() / size, inverse = 1 / (re * re + im * im);
     return {(Number(re * inverse, -im * inverse) * *this).parts / size};
   }
