@@ -6,6 +6,7 @@ Exits with 1 if a row is slower than the stock way in torch or SciPy.
 import json
 import os
 import random
+import resource
 import subprocess
 import sys
 import warnings
@@ -25,6 +26,7 @@ from survey.job import Setting
 from survey.measure import HALF_TYPES, Variant, measure
 
 JOBS = dense_jobs.JOBS | sparse_jobs.JOBS
+MEMORY_LIMIT = 8 << 30
 SCALES = {"small": 1, "large": 250}
 OTHER_DTYPES = (torch.float64, *HALF_TYPES, torch.complex64, torch.complex128)
 # Each differs from the first in one thing, and comes with and without a backward pass.
@@ -121,6 +123,8 @@ def main() -> None:
     seed = random.randrange(1000) if args.seed is None else args.seed
     names = [name for name in JOBS if any(part in name for part in args.jobs or [""])]
     if args.rows:
+        # Some of torch's sparse gradients are dense on the way. This makes them raise and drop out.
+        resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_LIMIT, MEMORY_LIMIT))
         variants = [v for v in VARIANTS if not any(word in str(v) for word in args.without)]
         for row in survey(names, variants, seed):
             print(json.dumps(row), flush=True)
@@ -149,7 +153,7 @@ def main() -> None:
     targets.at_most(
         f"rows slower than stock, of {len(rows)}", sum(r["over_peer"] < 1 for r in rows), 0
     )
-    for name in ("time", "memory"):
+    for name in ("time", "cold time", "memory"):
         targets.at_most(f"growth of {name} over the job's, worst case", max(ratios[name]), 1)
     targets.finish()
 
