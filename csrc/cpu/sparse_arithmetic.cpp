@@ -48,11 +48,11 @@ at::Tensor add_entries(In a, In b, In sources, In places_a, In places_b) {
     const int32_t* pairs = sources.const_data_ptr<int32_t>();
     const int64_t nnz = sources.size(0);
     at::parallel_for(0, nnz, at::divup(nnz, threads_for(nnz)), [=](int64_t begin, int64_t end) {
-      // A choice of address, unlike one of value, compiles without a branch.
+      // Masking addresses, unlike choosing between values, compiles without a branch.
       static const T zero{};
       const auto entry = [](const T* values, int64_t source) {
-        const T* choices[] = {values + source, &zero};
-        return *choices[source < 0];
+        const uintptr_t absent = source >> 63, given = uintptr_t(values) + source * sizeof(T);
+        return *reinterpret_cast<const T*>((given & ~absent) | (uintptr_t(&zero) & absent));
       };
       for (int64_t p = begin; p < end; ++p) {
         out[p] = entry(left, pairs[2 * p]) + entry(right, pairs[2 * p + 1]);

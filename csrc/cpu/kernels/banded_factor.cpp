@@ -94,13 +94,14 @@ class TileInverter {
       stored_.with_row(t, -2, 0, stored_.words(), [&](const auto& word) TSA_INLINE {
         for (int64_t v = 0; v < tile.vectors(); ++v) {
           const int64_t lane = tile.lane_of(v);
-          typename Qr::Step step;
+          Local<Width, typename Qr::Step> step;
           typename Qr::Scratch scratch;
-          typename Lanes::Value upper[Width::kMaxSpan], row[Steps::kMaxBands];
-          stored_.load_rotations(step, word, lane);
-          stored_.load_upper(upper, word, lane);
-          qr_.invert(lanes, inverses_.get() + v * bands, step, upper, row, scratch);
-          for (int j = 0; j < bands; ++j) Lanes::store(out[j] + lane, row[j]);
+          Local<Width, typename Lanes::Value[Steps::kMaxBands]> upper, row;
+          stored_.load_rotations(step.value, word, lane);
+          stored_.load_upper(upper.value, word, lane);
+          qr_.invert(lanes, inverses_.get() + v * bands, step.value, upper.value, row.value,
+                     scratch);
+          for (int j = 0; j < bands; ++j) Lanes::store(out[j] + lane, row.value[j]);
         }
       });
       for (int j = 0; j < bands; ++j) {

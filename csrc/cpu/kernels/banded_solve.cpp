@@ -167,12 +167,13 @@ class TileSolver {
                          [&](const auto& word) TSA_INLINE {
                            for (int64_t v = 0; v < tile.vectors(); ++v) {
                              const int64_t lane = tile.lane_of(v);
-                             typename Qr::Step step;
-                             Value upper[Width::kMaxSpan];
-                             step.inverse_pivot = Lanes::real(word(Words::kInversePivot, lane));
-                             Transpose ? stored_.load_upper(upper, word, lane)
-                                       : stored_.load_rotations(step, word, lane);
-                             advance(v, lane, step, upper);
+                             Local<Width, typename Qr::Step> step;
+                             Local<Width, Value[Width::kMaxSpan]> upper;
+                             step.value.inverse_pivot =
+                                 Lanes::real(word(Words::kInversePivot, lane));
+                             Transpose ? stored_.load_upper(upper.value, word, lane)
+                                       : stored_.load_rotations(step.value, word, lane);
+                             advance(v, lane, step.value, upper.value);
                            }
                          });
       } else {
@@ -203,14 +204,14 @@ class TileSolver {
           kept -= words;
           Value x = kept[0];
           if constexpr (Transpose) {
-            typename Qr::Step step;
-            stored_.load_rotations(step, word, lane);
+            Local<Width, typename Qr::Step> step;
+            stored_.load_rotations(step.value, word, lane);
             Value y = x;
-            qr.unrotate(lanes, carries[v], step.cos, step.sin, step.scale, y, x);
+            qr.unrotate(lanes, carries[v], step.value.cos, step.value.sin, step.value.scale, y, x);
           } else {
-            Value upper[Width::kMaxSpan];
-            stored_.load_upper(upper, word, lane);
-            qr.back_substitute(lanes, carries[v], upper, x);
+            Local<Width, Value[Width::kMaxSpan]> upper;
+            stored_.load_upper(upper.value, word, lane);
+            qr.back_substitute(lanes, carries[v], upper.value, x);
           }
           Lanes::store(target + lane, x);
         }
@@ -260,14 +261,15 @@ class TileSolver {
       }
       for (int64_t v = 0; v < tile.vectors(); ++v) {
         const int64_t lane = tile.lane_of(v);
-        Value row[Steps::kMaxBands], x[Steps::kMaxBands], residual;
+        Local<Width, Value[Steps::kMaxBands]> row, x;
+        Value residual;
         for (int j = 0; j <= 2 * k; ++j) {
-          row[j] = Lanes::load(matrix[j] + lane);
-          x[j] = Lanes::load(unknowns[j] + lane);
+          row.value[j] = Lanes::load(matrix[j] + lane);
+          x.value[j] = Lanes::load(unknowns[j] + lane);
         }
         typename Refinement::Scratch scratch;
-        Refinement::residual(lanes, steps_.state(v).checks, Lanes::load(b + lane), row, x,
-                             2 * k + 1, residual, scratch);
+        Refinement::residual(lanes, steps_.state(v).checks, Lanes::load(b + lane), row.value,
+                             x.value, 2 * k + 1, residual, scratch);
         Lanes::store(residuals + lane, residual);
       }
     }

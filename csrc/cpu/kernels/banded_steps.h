@@ -29,6 +29,21 @@ void with_half_bandwidth(int k, const Kernel& kernel) {
   }
 }
 
+// A temporary of an inner loop. at::vec zeroes its vectors, which the compiler drops for a fixed
+// width. For any other, zeroing room for the widest band would take longer than the step.
+template <class Width, class T>
+struct Local {
+  T value;
+};
+
+template <class T>
+struct Local<banded::AnyWidth, T> {
+  Local() {}
+  union {
+    T value;
+  };
+};
+
 template <class Width, class Scalar>
 class TileSteps {
  public:
@@ -52,11 +67,9 @@ class TileSteps {
   static int64_t tile_vectors(const BatchLayout& layout, int64_t kept_words) {
     // Long rows stream best. But wide windows and transposed blocks should stay in the first cache,
     // and what is kept in the last.
-    constexpr int64_t kWideRowBytes = 256, kTransposedRowBytes = 512, kMaxKeptBytes = 6 << 20;
+    constexpr int64_t kShortRowBytes = 512, kMaxKeptBytes = 6 << 20;
     const bool is_transposed = layout.at(layout.operands() - 1, 0, 0).lane_stride > 1;
-    const int64_t row_bytes = !Width::kIsFixed ? kWideRowBytes
-                              : is_transposed  ? kTransposedRowBytes
-                                               : kMaxTileRowBytes;
+    const int64_t row_bytes = !Width::kIsFixed || is_transposed ? kShortRowBytes : kMaxTileRowBytes;
     const int64_t most = row_bytes / sizeof(Value);
     return std::clamp<int64_t>(kMaxKeptBytes / (1 + kept_words * sizeof(Value)), 2, most);
   }
@@ -100,26 +113,28 @@ class TileSteps {
     State* const states = states_.get();
 
     const auto find = [&](Step& step, int64_t v, int64_t lane) TSA_INLINE {
-      Value row[kMaxBands];
+      Local<Width, Value[kMaxBands]> row;
       TSA_UNROLL_BANDS
-      for (int j = 0, n = qr.span(); j <= n; ++j) row[j] = Lanes::load(sources[j] + lane);
+      for (int j = 0, n = qr.span(); j <= n; ++j) row.value[j] = Lanes::load(sources[j] + lane);
       typename Qr::Scratch scratch;
-      qr.find_step(lanes, step, states[v].window, row, states[v].checks.least_size, scratch);
+      qr.find_step(lanes, step, states[v].window, row.value, states[v].checks.least_size, scratch);
       if (is_real_row) Refinement::observe(lanes, states[v].checks, step);
     };
     const auto apply = [&](const Step& step, int64_t v, int64_t lane) TSA_INLINE {
-      Value row[kMaxBands], upper[Width::kMaxSpan];
+      Local<Width, Value[kMaxBands]> row;
+      Local<Width, Value[Width::kMaxSpan]> upper;
       TSA_UNROLL_BANDS
       for (int j = 0, n = qr.span(); j <= n; ++j) {
         __builtin_prefetch(sources[j] + lane + ahead, 0, 2);
-        row[j] = Lanes::load(sources[j] + lane);
+        row.value[j] = Lanes::load(sources[j] + lane);
       }
       typename Qr::Scratch scratch;
-      qr.apply_to_matrix(lanes, states[v].window, step, row, upper, scratch);
-      use(v, lane, step, upper);
+      qr.apply_to_matrix(lanes, states[v].window, step, row.value, upper.value, scratch);
+      use(v, lane, step, upper.value);
     };
 
-    Step step;
+    Local<Width, Step> current;
+    Step& step = current.value;
     int64_t v = 0, lane = 0;
     if constexpr (Width::kIsFixed && Width::kMaxLower <= 3) {
       // Each vector's roots and divisions are under way while the one before it is rotated.
@@ -193,11 +208,11 @@ class StoredFactor {
     };
     if (first_.lane_stride == 0) {
       const Scalar* row = static_cast<const Scalar*>(first_.data) + t * first_.row_stride;
-      typename Lanes::Value shared[kMaxWords];
+      Local<Width, typename Lanes::Value[kMaxWords]> shared;
       for (int w = 0; w < words(); ++w) {
-        if (is_wanted(w)) shared[w] = Lanes::broadcast(row[w * plane_stride_]);
+        if (is_wanted(w)) shared.value[w] = Lanes::broadcast(row[w * plane_stride_]);
       }
-      use([&](int w, int64_t) TSA_INLINE { return shared[w]; });
+      use([&](int w, int64_t) TSA_INLINE { return shared.value[w]; });
     } else {
       const Scalar* rows[kMaxWords];
       for (int w = 0; w < words(); ++w) {
