@@ -38,6 +38,16 @@ at::Tensor entry_places(In crow, In col, int64_t row_step, int64_t column_step) 
   return places;
 }
 
+// Integers wrap around, as torch's do.
+template <class T>
+void add(T& sum, T term) {
+  if constexpr (std::is_integral_v<T>) {
+    sum = uint64_t(sum) + uint64_t(term);
+  } else {
+    sum += term;
+  }
+}
+
 template <class T, class Index>
 void add_at(const T* values, const Index* places, int64_t count, T* out, int64_t size,
             int64_t items, bool repeats) {
@@ -50,7 +60,7 @@ void add_at(const T* values, const Index* places, int64_t count, T* out, int64_t
                        for (int64_t p = count * part / parts, last = count * (part + 1) / parts;
                             p < last; ++p) {
                          TORCH_INTERNAL_ASSERT(places[p] >= 0 && places[p] < size);
-                         out[item * size + places[p]] += values[item * count + p];
+                         add(out[item * size + places[p]], values[item * count + p]);
                        }
                      }
                    });

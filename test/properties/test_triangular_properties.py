@@ -11,7 +11,7 @@ import torch_sparse_ascend as tsa
 def check(draw, name):
     variant, batch, m, n = draw.flags(*FLAGS), draw.batch(), draw.size(), draw.size(70)
     if draw.is_large:
-        batch, m, n = batch[:1], draw.randint(60, 300), draw.size(100)
+        batch, m, n = batch[:1], draw.randint(48, 300), draw.choice([1, draw.size(100)])
     a = triangle(*draw.within(batch), m, dtype=draw.dtype, **variant)
     a = draw.expanded(a, range(a.dim() - 2))
     own = (m, n) if variant["left"] else (n, m)
