@@ -3,6 +3,7 @@
 Exits with 1 if a row is slower than the stock way in torch or SciPy.
 """
 
+import itertools
 import json
 import os
 import random
@@ -26,7 +27,7 @@ from survey.job import Setting
 from survey.measure import HALF_TYPES, Variant, measure
 
 JOBS = dense_jobs.JOBS | sparse_jobs.JOBS
-MEMORY_LIMIT = 8 << 30
+MEMORY_LIMIT = 14 << 30
 SCALES = {"small": 1, "large": 250}
 OTHER_DTYPES = (torch.float64, *HALF_TYPES, torch.complex64, torch.complex128)
 # Each differs from the first in one thing, and comes with and without a backward pass.
@@ -43,26 +44,25 @@ VARIANTS = [
 Row = dict[str, Any]
 
 
-def survey(names: list[str], variants: list[Variant], seed: int) -> Iterator[Row]:
-    for name in names:
-        for size, scale in SCALES.items():
-            drawn = {}
-            for variant in variants:
-                types = variant.dtype, variant.index
-                if types not in drawn:
-                    drawn = {types: JOBS[name](Setting(seed, scale, *types))}
-                job = drawn[types]
-                if (
-                    job is None
-                    or (variant.interface == "op" and job.op is None)
-                    or (variant.interface == "compiled" and not job.compiles)
-                    or (variant.backward and not job.has_gradients)
-                    or (variant.index == torch.int64 and not job.index_bytes)
-                ):
-                    continue
-                labels = {"job": name, "size": size, "shape": job.shape, "variant": str(variant)}
-                isa = torch.ops.sparse_ascend._cpu_instruction_set()
-                yield labels | {"isa": isa} | measure(job, variant)._asdict()
+def survey(name: str, variants: list[Variant], seed: int) -> Iterator[Row]:
+    for size, scale in SCALES.items():
+        drawn = {}
+        for variant in variants:
+            types = variant.dtype, variant.index
+            if types not in drawn:
+                drawn = {types: JOBS[name](Setting(seed, scale, *types))}
+            job = drawn[types]
+            if (
+                job is None
+                or (variant.interface == "op" and job.op is None)
+                or (variant.interface == "compiled" and not job.compiles)
+                or (variant.backward and not job.has_gradients)
+                or (variant.index == torch.int64 and not job.index_bytes)
+            ):
+                continue
+            labels = {"job": name, "size": size, "shape": job.shape, "variant": str(variant)}
+            isa = torch.ops.sparse_ascend._cpu_instruction_set()
+            yield labels | {"isa": isa} | measure(job, variant)._asdict()
 
 
 def report(rows: list[Row], worst: int) -> None:
@@ -117,7 +117,7 @@ def main() -> None:
     parser.add_argument("--worst", type=int, default=40, help="how many rows to list")
     parser.add_argument("--chart", type=Path, help="where to save a chart of all rows")
     parser.add_argument("--save", type=Path, help="where to save all rows, as JSON")
-    parser.add_argument("--rows", action="store_true", help="print one process's rows as JSON")
+    parser.add_argument("--rows", choices=JOBS, metavar="JOB", help="print one job's rows as JSON")
     args = parser.parse_args()
     warnings.simplefilter("ignore")
     seed = random.randrange(1000) if args.seed is None else args.seed
@@ -126,18 +126,27 @@ def main() -> None:
         # Some of torch's sparse gradients are dense on the way. This makes them raise and drop out.
         resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_LIMIT, MEMORY_LIMIT))
         variants = [v for v in VARIANTS if not any(word in str(v) for word in args.without)]
-        for row in survey(names, variants, seed):
+        for row in survey(args.rows, variants, seed):
             print(json.dumps(row), flush=True)
         return
 
     print(f"{harness.describe_machine()}, seed {seed}", flush=True)
-    passes: list[tuple[dict[str, str], list[str]]] = [({}, [])]
+    passes: list[tuple[dict[str, str], list[str]]] = [({}, args.without)]
     if torch.backends.cpu.get_cpu_capability() == "AVX512":
         # Compiled code calls the same kernels, and compiling it all again takes minutes.
-        passes.append(({"ATEN_CPU_CAPABILITY": "avx2"}, ["--without", "compiled", *args.without]))
+        passes.append(({"ATEN_CPU_CAPABILITY": "avx2"}, ["compiled", *args.without]))
     rows = []
-    for environment, options in passes:
-        command = [sys.executable, *sys.argv, *options, f"--seed={seed}", "--rows"]
+    # A process for each job, since torch's sparse sums and products leak memory at every call.
+    for (environment, without), name in itertools.product(passes, names):
+        print(name, *environment.values(), file=sys.stderr)
+        command = [
+            sys.executable,
+            __file__,
+            f"--seed={seed}",
+            f"--rows={name}",
+            "--without",
+            *without,
+        ]
         output = subprocess.check_output(command, env=os.environ | environment, text=True)
         rows += map(json.loads, output.splitlines())
     if args.save:
