@@ -24,7 +24,8 @@ void multiply_vector(const Block<T, Index> block, const T* __restrict x, T* __re
                      Scratch<T>& scratch) {
   const auto [crow, col, values, first, end] = block;
   const int64_t begin = crow[first], count = crow[end] - begin;
-  if constexpr (kFullWidth<T> > 1) {
+  // Two complex numbers to a vector are too few to pay for the flat loops.
+  if constexpr (kFullWidth<T> > kRealsIn<T>) {
     if (count < kLongRow * (end - first)) {
       T* products = scratch.reserve(count + kRowSlack);
       multiply_gathered(values + begin, x, col + begin, products, count);
