@@ -9,7 +9,7 @@ namespace {
 
 // Below this size scalar tiles are as fast, and vectors that share a triangle make a matrix.
 bool suits_vector_kernel(const triangular::Problem& problem) {
-  constexpr int64_t kMinRows = 48;
+  constexpr int64_t kMinRows = 72;
   const at::Tensor& a = problem.a;
   const int64_t m = a.size(-1);
   int64_t triangles = 1;

@@ -61,7 +61,7 @@ def test_larger_sizes(name, m, n, variant, device):
 @both_ops
 @every_variant
 def test_one_vector_for_each_triangle(name, variant, dtype):
-    for batch, m, step in [((), 48, 1), ((3,), 75, 2), ((), 603, 1)]:
+    for batch, m, step in [((), 80, 1), ((3,), 75, 2), ((), 603, 1)]:
         a = triangle(*batch, m, dtype=dtype, **variant)
         b = operand(*batch, m * step, 1, dtype=dtype, **variant)
         b = b[..., ::step, :] if variant["left"] else b[..., ::step]

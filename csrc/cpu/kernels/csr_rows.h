@@ -67,7 +67,7 @@ void sum_rows(const Index* crow, int64_t first, int64_t end, const T* entries, T
   using Vector = Pack<RealOf<T>, kLanes>;
   using Bits = std::conditional_t<sizeof(RealOf<T>) == 4, int32_t, int64_t>;
   static constexpr auto kOnesThenZeros = [] {
-    std::array<Bits, 2 * kLanes> masks{};
+    std::array<Bits, (1 + kPieces) * kLanes> masks{};
     std::fill_n(masks.begin(), kLanes, -1);
     return masks;
   }();
@@ -75,7 +75,7 @@ void sum_rows(const Index* crow, int64_t first, int64_t end, const T* entries, T
 
   // Up to kWidth entries from p on, and zeros from `last` on.
   const auto piece = [=](int64_t p, int64_t last) TSA_INLINE {
-    const int64_t beyond = std::clamp<int64_t>(p + kWidth - last, 0, kWidth);
+    const int64_t beyond = std::max<int64_t>(p + kWidth - last, 0);
     return Vector(load<kLanes>(kOnesThenZeros.data() + beyond * kReals) &
                   load<kLanes>(reinterpret_cast<const Bits*>(entries + p)));
   };

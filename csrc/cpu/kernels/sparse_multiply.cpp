@@ -29,11 +29,7 @@ void multiply_vector(const Block<T, Index> block, const T* __restrict x, T* __re
     if (count < kLongRow * (end - first)) {
       T* products = scratch.reserve(count + kRowSlack);
       multiply_gathered(values + begin, x, col + begin, products, count);
-      // A row that outruns its span costs as much as a dozen wider spans.
-      constexpr int kShortSpan = 8;
-      int32_t longer = 0;
-      for (int64_t row = first; row < end; ++row) longer += crow[row + 1] - crow[row] > kShortSpan;
-      return 12 * longer < end - first ? sum_rows<kShortSpan>(crow, first, end, products, out)
+      return count < 8 * (end - first) ? sum_rows<8>(crow, first, end, products, out)
                                        : sum_rows<kRowSlack>(crow, first, end, products, out);
     }
   }
