@@ -15,7 +15,7 @@ __attribute__((noinline)) void solve_panel(const SparseSolve solve, const T* val
   const auto offset = [=](int v) TSA_INLINE { return v + 1 < Vectors ? v * Width : last; };
   constexpr int64_t kRowsAhead = 48, kEntriesAhead = 256;
   const int64_t last_entry = solve.crow[solve.m] - 1;
-  const bool is_beyond_cache = last_entry > 1 << 20;
+  const bool is_beyond_cache = last_entry * int64_t{sizeof(T)} > 4 << 20;
   const auto run = [&](auto pitch) TSA_INLINE {
     for (int64_t i = 0, p = 0; i < solve.m; ++i) {
       const int64_t row = solve.rows[i] * int64_t{pitch}, stop = solve.crow[i + 1] - !solve.unit;
