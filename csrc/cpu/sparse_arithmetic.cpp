@@ -85,6 +85,8 @@ void multiply_rows(const Oriented<int32_t>& a, const T* a_values, const Oriented
       for (int64_t p = first; p < end; ++p) sums[c.col[p]] = T{};
       for (int64_t p = a.crow[row], last = a.crow[row + 1]; p < last; ++p) {
         const T factor = a_values[a.source(p)];
+        // Rolled, this loop's speed varies by 40% with where the linker puts it.
+#pragma GCC unroll 4
         for (int64_t q = b.crow[a.col[p]], stop = b.crow[a.col[p] + 1]; q < stop; ++q) {
           sums[b.col[q]] += factor * b_values[q];
         }
