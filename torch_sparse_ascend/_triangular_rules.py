@@ -16,7 +16,7 @@ import torch
 from torch import Tensor
 from torch._ops import OpOverload
 
-from ._autocast import follow_region, promote_halves, register_autocast
+from ._autocast import follow_region, promote_halves, register_autocast, widened
 from ._autograd import MaybeTensors, add_all, bilinear_tangent, register_derivatives
 from ._batching import fold_shared_axes, map_over_first_axis
 from ._native import library, ops
@@ -54,6 +54,10 @@ class _TriangularDerivatives:
     def as_matrix(self, tensor: Tensor) -> Tensor:
         return tensor if self.vector_axis is None else tensor.unsqueeze(self.vector_axis)
 
+    def scalable(self, *tensors: Any) -> Sequence[Any]:
+        """With an alpha, half types could overflow on the way. Autograd rounds the gradients."""
+        return tensors if self.alpha == 1 else [t if t is None else widened(t) for t in tensors]
+
     def as_given(self, tensor: Tensor) -> Tensor:
         return tensor if self.vector_axis is None else tensor.squeeze(self.vector_axis)
 
@@ -88,7 +92,8 @@ class _ProductDerivatives(_TriangularDerivatives):
         return args
 
     def backward(self, saved: Any, grad: Tensor, needed: Sequence[bool]) -> MaybeTensors:
-        (a, b), grad, alpha = saved, self.as_matrix(grad), self.alpha.conjugate()
+        a, b, grad = self.scalable(*saved, self.as_matrix(grad))
+        alpha = self.alpha.conjugate()
         return (
             self.triangle(a, grad, self.as_matrix(b), alpha) if needed[0] else None,
             self.as_given(self.apply_adjoint(_trmm, a, grad, alpha)) if needed[1] else None,
@@ -97,14 +102,9 @@ class _ProductDerivatives(_TriangularDerivatives):
     def jvp(self, saved: Any, tangents: MaybeTensors) -> Tensor:
         (a, b), (da, db) = saved, tangents
         terms = [] if da is None else [self.apply_tangent(da, b, self.alpha)]
-        return add_all(
-            terms
-            + (
-                []
-                if db is None
-                else [self.apply(_trmm, a, db, self.alpha, self.transpose, self.unit)]
-            )
-        )
+        if db is not None:
+            terms.append(self.apply(_trmm, a, db, self.alpha, self.transpose, self.unit))
+        return add_all(terms)
 
 
 class _SolveDerivatives(_TriangularDerivatives):
@@ -112,7 +112,7 @@ class _SolveDerivatives(_TriangularDerivatives):
         return args[0], output
 
     def backward(self, saved: Any, grad: Tensor, needed: Sequence[bool]) -> MaybeTensors:
-        a, x = saved
+        a, x, grad = self.scalable(*saved, grad)
         adjoint = self.apply_adjoint(_solve, a, self.as_matrix(grad), 1)
         return (
             self.triangle(a, adjoint, self.as_matrix(x), -1) if needed[0] else None,
@@ -120,10 +120,11 @@ class _SolveDerivatives(_TriangularDerivatives):
         )
 
     def jvp(self, saved: Any, tangents: MaybeTensors) -> Tensor:
-        (a, x), (da, db) = saved, tangents
+        a, x, da, db = self.scalable(*saved, *tangents)
         terms = [] if da is None else [self.apply_tangent(da, self.as_matrix(x), -1)]
         terms += [] if db is None else [self.as_matrix(_scaled(db, self.alpha))]
-        return self.as_given(self.apply(_solve, a, add_all(terms), 1, self.transpose, self.unit))
+        tangent = self.apply(_solve, a, add_all(terms), 1, self.transpose, self.unit)
+        return self.as_given(tangent).to(saved[1].dtype)
 
 
 class _TriangleProductDerivatives:

@@ -106,3 +106,22 @@ def test_the_gradient_of_a_shared_triangle_is_never_batched(name, device):
     with kernel_calls() as calls:
         out.sum().backward()
     assert calls[-1] == ("_triangle_product", (4, 4))
+
+
+@pytest.mark.parametrize("source", [ops, tsa], ids=["op", "function"])
+def test_alpha_does_not_overflow_half_derivatives_on_the_way(source, device):
+    def half(number):
+        return torch.full((1, 1), number, dtype=torch.float16, device=device)
+
+    a, b = leaves([half(1), half(2**-10)])
+    out = source.trmm(a, b, upper=True, alpha=1024)
+    assert torch.autograd.grad(out, a, half(1024))[0].item() == 1024
+
+    out = source.triangular_solve(half(2**-10), b, upper=True, alpha=2**-10)
+    assert torch.autograd.grad(out, b, half(1024))[0].item() == 1024
+
+    def solve(b):
+        return source.triangular_solve(half(1024), b, upper=True, alpha=1024)
+
+    _, tangent = torch.func.jvp(solve, (half(1),), (half(1024),))
+    assert (tangent.item(), tangent.dtype) == (1024, torch.float16)
