@@ -77,7 +77,8 @@ def banded_matvec(
         out = _periodic.wrap_around(matrix, vector, transpose)
     else:
         out = _matvec(matrix, vector, transpose=transpose)
-    out, axis = out if out.dtype == x.dtype else out.to(x.dtype), axis + rank - x.dim()
+    out = out if out.dtype == x.dtype else out.to(x.dtype)
+    axis += rank - x.dim()
     return out.movedim(0, axis) if axis else out
 
 

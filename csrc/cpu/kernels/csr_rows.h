@@ -19,8 +19,7 @@ constexpr int kGatherWidth = std::min<int>(kFullWidth<T>, 16 / sizeof(T));
 template <class T, class Index>
 TSA_KERNEL_FN Pack<T, kGatherWidth<T>> gather(const T* x, const Index* at) {
   constexpr int kWidth = kGatherWidth<T>;
-  // A complex64 moves as one double.
-  using Lane = std::conditional_t<sizeof(T) == 8, double, T>;
+  using Lane = MovedAs<T>;
   return [=]<int... I>(std::integer_sequence<int, I...>) TSA_INLINE {
     return std::bit_cast<Pack<T, kWidth>>(
         Pack<Lane, kWidth>{load<1>(reinterpret_cast<const Lane*>(x + at[I]))...});

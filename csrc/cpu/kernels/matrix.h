@@ -83,8 +83,7 @@ void transpose_blocks(Matrix<T> from, Matrix<T> to, int64_t rows, int64_t column
     if (std::min(rows, columns) < Width)
       return transpose_blocks<Width / 2>(from, to, rows, columns, count);
   }
-  // A complex64 moves as one double.
-  using Lane = std::conditional_t<sizeof(T) == 8, double, T>;
+  using Lane = MovedAs<T>;
   for (; count > 0; --count, from.data += from.step, to.data += to.step) {
     for (int64_t next_column = 0; next_column < columns; next_column += Width) {
       for (int64_t next_row = 0; next_row < rows; next_row += Width) {

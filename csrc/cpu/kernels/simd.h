@@ -33,6 +33,10 @@ using RealOf = typename c10::scalar_value_type<T>::type;
 template <class T>
 constexpr int kRealsIn = sizeof(T) / sizeof(RealOf<T>);
 
+// For moving numbers between lanes, a complex64 is one double.
+template <class T>
+using MovedAs = std::conditional_t<sizeof(T) == 8, double, T>;
+
 template <class T, int Width>
 struct PackOf {
   typedef T type __attribute__((vector_size(Width * sizeof(T))));

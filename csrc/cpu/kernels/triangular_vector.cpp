@@ -183,8 +183,7 @@ void run(const BatchLayout& layout, const TriangularOptions& options) {
     }
   };
   // With fewer problems than threads, each problem's rows are shared instead.
-  if (count < at::get_num_threads() && m > 512) return run_items(0, count);
-  if (count == 1) return run_items(0, 1);
+  if (count == 1 || (count < at::get_num_threads() && m > 512)) return run_items(0, count);
   at::parallel_for(0, count, 1 + 40'000 / (m * m), run_items);
 }
 
