@@ -61,12 +61,19 @@ TSA_KERNEL_FN void synchronize() {
   AscendC::WaitFlag<Event>(id);
 }
 
+// Host code, launches included, names this in place of bfloat16_t, which bisheng may refuse in a
+// host function on Arm. A kernel gets the real type back from DeviceType.
+struct BFloat16 {};
+
+template <class T>
+using DeviceType = std::conditional_t<std::is_same<T, BFloat16>::value, bfloat16_t, T>;
+
 // On the host: calls `launch` with a null pointer to the element type.
 template <class Launch>
 void with_dtype(Dtype dtype, const Launch& launch) {
   if (dtype == Dtype::kFloat) launch(static_cast<float*>(nullptr));
   if (dtype == Dtype::kHalf) launch(static_cast<half*>(nullptr));
-  if (dtype == Dtype::kBFloat16) launch(static_cast<bfloat16_t*>(nullptr));
+  if (dtype == Dtype::kBFloat16) launch(static_cast<BFloat16*>(nullptr));
 }
 
 inline uint8_t* bytes(void* data) { return static_cast<uint8_t*>(data); }

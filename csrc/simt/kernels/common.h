@@ -70,13 +70,16 @@ TSA_KERNEL_FN T team_sum(T value, int team) {
   return value;
 }
 
+// The upper half of a float's bits. bisheng may refuse its own type in a host function on Arm.
+enum class BFloat16 : uint16_t {};
+
 // A stored number in the type that it computes in.
 template <class T>
 TSA_KERNEL_FN T widen(T x) {
   return x;
 }
 TSA_KERNEL_FN float widen(Half x) { return __half2float(x); }
-TSA_KERNEL_FN float widen(BFloat16 x) { return __bfloat162float(x); }
+TSA_KERNEL_FN float widen(BFloat16 x) { return __uint_as_float(static_cast<uint32_t>(x) << 16); }
 
 template <class T>
 using Widened =

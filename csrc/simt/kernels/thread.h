@@ -13,7 +13,6 @@
 
 #ifdef __CUDACC__
 
-#include <cuda_bf16.h>
 #include <cuda_fp16.h>
 
 #include <cassert>
@@ -26,7 +25,6 @@
 namespace tsa::simt {
 
 using Half = __half;
-using BFloat16 = __nv_bfloat16;
 
 // Double precision, complex numbers, and a stack with room for the window of any bandwidth.
 constexpr bool kHasWideTypes = true, kHasDeepStack = true;
@@ -72,7 +70,6 @@ void launch(const typename Body::Args& args, Grid grid) {
 #else
 
 #include "kernel_operator.h"
-#include "simt_api/asc_bf16.h"
 #include "simt_api/asc_fp16.h"
 #include "simt_api/asc_simt.h"
 
@@ -84,7 +81,6 @@ void launch(const typename Body::Args& args, Grid grid) {
 namespace tsa::simt {
 
 using Half = half;
-using BFloat16 = bfloat16_t;
 
 constexpr bool kHasWideTypes = false, kHasDeepStack = false;
 constexpr int kLookaheadRegisters = 14;
