@@ -13,8 +13,10 @@ struct Kernel {
   static constexpr int kSharedCount = SharedCount;
 };
 
-TSA_KERNEL_FN int64_t thread_in_grid() { return int64_t{blockIdx.x} * blockDim.x + threadIdx.x; }
-TSA_KERNEL_FN int64_t threads_in_grid() { return int64_t{gridDim.x} * blockDim.x; }
+TSA_KERNEL_FN int64_t thread_in_grid() {
+  return static_cast<int64_t>(blockIdx.x) * blockDim.x + threadIdx.x;
+}
+TSA_KERNEL_FN int64_t threads_in_grid() { return static_cast<int64_t>(gridDim.x) * blockDim.x; }
 
 template <class T>
 TSA_KERNEL_FN TSA_GLOBAL T* array_at(uint64_t address) {

@@ -108,15 +108,13 @@ __simt_vf__ __launch_bounds__(Body::Args::kThreads) inline void run_threads(
 // Threads can take neither a struct nor the address of a local, so the arguments go through UB.
 template <class Body>
 __global__ __vector__ void simt_kernel(typename Body::Args args, uint32_t threads) {
-  static_assert(sizeof(args) % sizeof(uint64_t) == 0);
-  constexpr int kWords = sizeof(args) / sizeof(uint64_t);
+  // bisheng documents no memcpy for kernels.
+  typedef uint64_t __attribute__((may_alias)) Word;
+  static_assert(alignof(typename Body::Args) % sizeof(Word) == 0);
+  constexpr int kWords = sizeof(args) / sizeof(Word);
   __ubuf__ uint64_t words[kWords];
   __ubuf__ typename Body::Shared shared[Body::kSharedCount];
-  for (int i = 0; i < kWords; ++i) {
-    uint64_t word;
-    __builtin_memcpy(&word, reinterpret_cast<const char*>(&args) + i * sizeof(word), sizeof(word));
-    words[i] = word;
-  }
+  for (int i = 0; i < kWords; ++i) words[i] = reinterpret_cast<const Word*>(&args)[i];
   AscendC::SetFlag<AscendC::HardEvent::S_V>(0);
   AscendC::WaitFlag<AscendC::HardEvent::S_V>(0);
   asc_vf_call<run_threads<Body>>(dim3(threads), &words[0], &shared[0]);
