@@ -22,6 +22,9 @@ def bisheng(*arguments):
         ([*FLAGS, "k.asc", "--enable-simt"], "does not model --enable-simt"),
         ([*FLAGS, "k.cpp", "-x", "asc"], "put -x asc before it"),
         ([*FLAGS, "k.asc", "-I"], "-I needs a value"),
+        ([*FLAGS, "k.asc", "-mllvm"], "the only documented value of -mllvm"),
+        ([*FLAGS, "k.asc", "-mllvm", "-cce-aicore-jump-expand"], "the only documented value"),
+        ([*FLAGS, "k.asc", "-cce-aicore-jump-expand=true"], "is not a documented option"),
         (FLAGS, "a source file and -o are required"),
         (["-shared", "-fPIC", "k.asc"], "--npu-arch=dav-3510 is required"),
         (["-shared", "--npu-arch=dav-2201", "k.asc"], "pass -shared -fPIC"),
@@ -31,6 +34,16 @@ def test_bad_options_are_refused(arguments, message):
     result = bisheng("-o", "k.so", *arguments)
     assert result.returncode == 1
     assert message in result.stderr
+
+
+def test_long_jumps_are_accepted(tmp_path):
+    source, output = tmp_path / "k.cpp", tmp_path / "k.so"
+    source.write_text("__global__ __vector__ void k() {}")
+    long_jumps = ["-mllvm", "-cce-aicore-jump-expand=true"]
+
+    bisheng("-x", "asc", *FLAGS, *long_jumps, source, "-o", output).check_returncode()
+
+    assert output.exists()
 
 
 @pytest.mark.parametrize("kernel", ["k", "::ns::k<half>", "k<Pair<T, U>, 2> ", "k\n  "])

@@ -24,6 +24,7 @@ NOT_MODELLED = re.compile(
     r"-c|-dc|-lib|-help|--cce-build-static-lib|--sanitizer|--run-mode=sim|--enable-simt"
     r"|--npu-soc=.*|--cce-auto-sync-log=.*|--cce-disable-(asc|vf-stack)-reserved-ubuf"
 )
+BACK_END_OPTION = "-cce-aicore-jump-expand=true"
 
 COMPILE_FLAGS = [
     *("-std=c++17", "-fPIC", "-ffp-contract=off", "-fno-strict-aliasing", "-fno-gnu-unique"),
@@ -73,6 +74,9 @@ def parse(arguments: list[str]) -> Job:
             raise UsageError(f"the stand-in does not model {argument}")
         elif ACCEPTED.fullmatch(argument):
             pass
+        elif argument == "-mllvm":
+            if next(remaining, "") != BACK_END_OPTION:
+                raise UsageError(f"the only documented value of -mllvm is {BACK_END_OPTION}")
         elif argument[:2] in ("-I", "-D", "-L", "-l", "-o", "-x"):
             option, value = argument[:2], argument[2:] or next(remaining, "")
             if not value:
