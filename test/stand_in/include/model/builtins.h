@@ -9,13 +9,27 @@
 #define __global__
 #define __vector__
 #define __aicore__
+#ifdef STAND_IN_ADDRESS_SPACES  // for scripts/check_address_spaces.py, since only clang has them
+#define __gm__ __attribute__((address_space(1)))
+#else
 #define __gm__
+#endif
 #define GM_ADDR __gm__ uint8_t*
 
 namespace stand_in {
 
 // Not __NPU_ARCH__, which the host pass lacks.
 constexpr int kArch = STAND_IN_ARCH;
+
+// The host has no address spaces, so it passes a plain pointer for one to GM.
+template <typename T>
+struct OnHost {
+  using Type = T;
+};
+template <typename T>
+struct OnHost<__gm__ T*> {
+  using Type = T*;
+};
 
 namespace {
 
@@ -44,7 +58,7 @@ class Launcher<Kernel, void (*)(Args...)> {
   Launcher(uint32_t blocks, Bytes dynamic_ub, void* /*stream*/)
       : launch_{STAND_IN_UNIT, signature<Kernel>(), kArch, blocks, (uint64_t)dynamic_ub} {}
 
-  void operator()([[maybe_unused]] Args... args) const {
+  void operator()([[maybe_unused]] typename OnHost<Args>::Type... args) const {
 #ifdef __NPU_ARCH__
     static_cast<void>(registered<Kernel>);
 #else

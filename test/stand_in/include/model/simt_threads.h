@@ -35,7 +35,8 @@ struct SimtCall<Function, void (*)(Parameters...)> {
 
   template <typename T>
   static void check(int position, const T& argument) {
-    if constexpr (std::is_pointer_v<T>) check_pointer_argument(position, argument);
+    // Only a C cast can drop an address space.
+    if constexpr (std::is_pointer_v<T>) check_pointer_argument(position, (const void*)argument);
   }
 
   static void run(dim3 shape, Parameters... arguments) {

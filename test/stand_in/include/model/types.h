@@ -37,6 +37,10 @@ constexpr float half_value(uint16_t bits) {
 
 }  // namespace stand_in
 
+#ifdef STAND_IN_ADDRESS_SPACES
+// A built-in type, as on the chip: a struct cannot be copied out of an address space.
+using half = _Float16;
+#else
 struct half {
   half() = default;
   constexpr half(float x) : bits(stand_in::half_bits(x)) {}
@@ -44,6 +48,7 @@ struct half {
 
   uint16_t bits;
 };
+#endif
 
 // No conversion to float: scalar code has no bfloat16 arithmetic, so a kernel uses Cast.
 struct bfloat16_t {
