@@ -4,6 +4,7 @@ The options are environment variables: see docs/install.md.
 """
 
 import ctypes
+import hashlib
 import importlib.util
 import json
 import os
@@ -14,6 +15,7 @@ import shutil
 import subprocess
 import sys
 import sysconfig
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NoReturn
@@ -40,6 +42,7 @@ PACKAGE = "torch_sparse_ascend"
 TORCH = Path(torch.__file__).parent
 CUDA_MAJOR = (torch.version.cuda or "").partition(".")[0]
 SIMT_KERNELS = "csrc/simt/kernels/*.cu"
+OLDEST_TORCH, OLDEST_GCC = "2.7.1", "11"
 
 # In link order: an inline function that several objects share is taken from the first, so the
 # first must run on every CPU.
@@ -58,13 +61,14 @@ INSTRUCTION_SETS = {
 class Chip:
     arch: int
     soc_pattern: str
+    oldest_cann: str
 
 
 # A bare "Ascend910B" is a first-generation 910, not an Atlas A2.
 CHIPS = {
-    "a2": Chip(2201, "Ascend910B[0-9].*"),
-    "a3": Chip(2201, "Ascend910_93.*"),
-    "950": Chip(3510, "Ascend950.*"),
+    "a2": Chip(2201, "Ascend910B[0-9].*", "9.0"),
+    "a3": Chip(2201, "Ascend910_93.*", "9.0"),
+    "950": Chip(3510, "Ascend950.*", "9.1"),
 }
 
 
@@ -74,6 +78,39 @@ class AscendToolchain:
     cann: Path
     bisheng: str
     arch: int
+
+    @property
+    def has_simt(self) -> bool:
+        return self.arch == CHIPS["950"].arch
+
+
+def is_older(found: str, oldest: str) -> bool:
+    """Only the leading numbers count, so that 2.7.1+cpu and 9.0.RC1 are 2.7.1 and 9.0."""
+
+    def numbers(version: str) -> list[int]:
+        return [int(number) for number in re.match(r"\d+(\.\d+)*", version)[0].split(".")]
+
+    return numbers(found) < numbers(oldest)
+
+
+def check_torch() -> None:
+    if is_older(torch.__version__, OLDEST_TORCH):
+        sys.exit(f"{PACKAGE} needs torch {OLDEST_TORCH} or later, but found {torch.__version__}.")
+
+
+def host_compiler() -> str:
+    return os.environ.get("CXX", "c++")
+
+
+def check_host_compiler() -> None:
+    # Compilers that imitate GCC, such as clang, do not answer this option with a version.
+    command = f"{host_compiler()} -dumpfullversion"
+    status, version = subprocess.getstatusoutput(command)
+    if status != 0 or is_older(version, OLDEST_GCC):
+        sys.exit(
+            f"{PACKAGE} needs GCC {OLDEST_GCC} or later, but `{command}` says: {version}\n"
+            "Install a newer g++, and name it in CXX."
+        )
 
 
 def stop_npu_build(reason: str) -> NoReturn:
@@ -97,6 +134,15 @@ def detect_chip(cann: Path) -> str:
     stop_npu_build(f"found {soc or 'no chip'}, not an Atlas A2, A3 or Ascend 950; {advice}")
 
 
+def check_cann(cann: Path, chip: str) -> None:
+    records = [cann / "compiler/version.info", *cann.glob("*-linux/ascend_toolkit_install.info")]
+    text = "\n".join(record.read_text() for record in records if record.exists())
+    # A toolkit that keeps its version elsewhere is newer than any that we know, so it may try.
+    version, oldest = re.search(r"(?im)^version=(\d\S*)", text), CHIPS[chip].oldest_cann
+    if version and is_older(version[1], oldest):
+        stop_npu_build(f"the {chip} needs CANN {oldest} or later, but {cann} has {version[1]}")
+
+
 def find_ascend_toolchain() -> AscendToolchain | None:
     torch_npu = importlib.util.find_spec("torch_npu")
     if torch_npu is None or os.environ.get("TSA_CPU_ONLY") == "1":
@@ -110,6 +156,7 @@ def find_ascend_toolchain() -> AscendToolchain | None:
     chip = os.environ.get("TSA_NPU_CHIP", "").lower() or detect_chip(cann)
     if chip not in CHIPS:
         stop_npu_build(f"TSA_NPU_CHIP is {chip!r}, not one of {', '.join(CHIPS)}")
+    check_cann(cann, chip)
     return AscendToolchain(Path(torch_npu.origin).parent, cann, bisheng, CHIPS[chip].arch)
 
 
@@ -139,7 +186,7 @@ def sources(*patterns: str) -> list[Path]:
 
 
 def write_host_rules(plan: ninja.Writer) -> None:
-    compiler = os.environ.get("CXX", "c++")
+    compiler = host_compiler()
     abi = f"-D_GLIBCXX_USE_CXX11_ABI={int(torch.compiled_with_cxx11_abi())}"
     includes = quote("-I", ROOT, "-isystem", TORCH / "include")
     plan.rule(
@@ -161,25 +208,41 @@ def write_host_rules(plan: ninja.Writer) -> None:
     )
 
 
-def compile_all(plan: ninja.Writer, pattern: str, folder: str, flags: str = "") -> list[str]:
-    objects = []
-    for source in sources(pattern):
-        target = str(folder / source.relative_to(ROOT).with_suffix(".o"))
-        objects += plan.build(target, "compile", str(source), variables={"flags": flags})
-    return objects
+def compile_together(plan: ninja.Writer, unit: str, files: list[Path], flags: str = "") -> str:
+    """Compiles the files as one unit, since reading torch's headers takes most of a file's time."""
+    includes = quote(*(word for file in files[:-1] for word in ("-include", file)))
+    variables = {"flags": f"{flags} {includes}"}
+    return plan.build(f"{unit}.o", "compile", str(files[-1]), variables=variables)[0]
 
 
-def compile_core(plan: ninja.Writer, machine: str) -> list[str]:
-    objects = compile_all(plan, "csrc/*.cpp", "core") + compile_all(plan, "csrc/cpu/*.cpp", "core")
+def core_units(machine: str) -> Iterator[tuple[str, list[Path], str]]:
+    """The name, the files and the flags of each unit of the CPU library, in link order."""
+    yield "core", sources("csrc/*.cpp", "csrc/cpu/*.cpp"), ""
+    kernels = sources("csrc/cpu/kernels/*.cpp")
+    banded = [file for file in kernels if file.name.startswith("banded")]
+    others = [file for file in kernels if file not in banded]
     for name, flags in INSTRUCTION_SETS.get(machine, {"DEFAULT": ""}).items():
         flags += f" -DCPU_CAPABILITY={name} -DCPU_CAPABILITY_{name}"
-        objects += compile_all(plan, "csrc/cpu/kernels/*.cpp", name, flags)
-    return objects
+        yield f"{name}/banded", banded, flags
+        # Unswitching makes these kernels much longer to compile, and no faster.
+        yield f"{name}/matrices", others, f"{flags} -fno-unswitch-loops"
 
 
 def plan_core(plan: ninja.Writer) -> list[str]:
-    objects = compile_core(plan, platform.machine())
+    objects = [compile_together(plan, *unit) for unit in core_units(platform.machine())]
     return plan.build("_core.so", "link", objects, variables={"flags": "-Wl,-soname,_core.so"})
+
+
+def compile_launches(plan: ninja.Writer, toolchain: AscendToolchain) -> str:
+    folder, headers = f"dav-{toolchain.arch}", toolchain.torch_npu / "include"
+    socs = "|".join(chip.soc_pattern for chip in CHIPS.values() if chip.arch == toolchain.arch)
+    flags = quote(
+        *("-isystem", headers, "-isystem", headers / "third_party/acl/inc"),
+        *(f"-DTSA_NPU_ARCH={toolchain.arch}", f'-DTSA_NPU_SOCS="{socs}"'),
+    )
+    simt = ["csrc/simt/*.cpp"] * toolchain.has_simt
+    files = sources("csrc/npu/*.cpp", f"csrc/npu/{folder}/*.cpp", *simt)
+    return compile_together(plan, f"{folder}/launches", files, flags)
 
 
 def plan_npu(plan: ninja.Writer, toolchain: AscendToolchain) -> list[str]:
@@ -187,15 +250,16 @@ def plan_npu(plan: ninja.Writer, toolchain: AscendToolchain) -> list[str]:
     plan.rule(
         "bisheng",
         f"{quote(toolchain.bisheng)} -x asc -O3 -std=c++17 -fPIC -shared --npu-arch={folder} "
+        # Without this, a jump across a large kernel may be out of range.
+        "-mllvm -cce-aicore-jump-expand=true "
         f"{quote('-I', ROOT)} {os.environ.get('ASCFLAGS', '')} $in -o $out",
         description="bisheng $out",
     )
-    has_simt = toolchain.arch == CHIPS["950"].arch
     headers = sources("ascend_kernels/*.h", "csrc/portable/*.h", "csrc/simt/kernels/*.h")
     patterns = [
         "ascend_kernels/*.asc",
         f"ascend_kernels/{folder}/*.asc",
-        *[SIMT_KERNELS] * has_simt,
+        *[SIMT_KERNELS] * toolchain.has_simt,
     ]
     kernels = plan.build(
         f"{folder}/lib_ascend_kernels.so",
@@ -203,21 +267,15 @@ def plan_npu(plan: ninja.Writer, toolchain: AscendToolchain) -> list[str]:
         [str(path) for path in sources(*patterns)],
         implicit=[toolchain.bisheng, *map(str, headers)],
     )
-    includes = quote("-isystem", toolchain.torch_npu / "include")
     link_flags = quote(
         *("-L", folder, "-l_ascend_kernels", "-Wl,-rpath,$ORIGIN"),
         *("-L", toolchain.torch_npu / "lib", "-ltorch_npu"),
         *("-L", toolchain.cann / "lib64", "-lascendcl"),
     )
-    socs = "|".join(chip.soc_pattern for chip in CHIPS.values() if chip.arch == toolchain.arch)
-    defines = quote(f"-DTSA_NPU_ARCH={toolchain.arch}", f'-DTSA_NPU_SOCS="{socs}"')
-    objects = compile_all(plan, "csrc/simt/*.cpp", folder) if has_simt else []
-    for pattern in ("csrc/npu/*.cpp", f"csrc/npu/{folder}/*.cpp"):
-        objects += compile_all(plan, pattern, folder, f"{includes} {defines}")
     return kernels + plan.build(
         f"{folder}/_npu.so",
         "link",
-        [*objects, "_core.so"],
+        [compile_launches(plan, toolchain), "_core.so"],
         implicit=kernels,
         variables={"flags": link_flags},
     )
@@ -255,8 +313,8 @@ def plan_cuda(plan: ninja.Writer, nvcc: str) -> list[str]:
         *(f"-idirafter{wheel}/include" for wheel in wheels),
         *(f"-L{wheel}/lib" for wheel in wheels),
     )
-    objects += compile_all(plan, "csrc/simt/*.cpp", "cuda")
-    objects += compile_all(plan, "csrc/cuda/*.cpp", "cuda", folders)
+    files = sources("csrc/simt/*.cpp", "csrc/cuda/*.cpp")
+    objects.append(compile_together(plan, "cuda/launches", files, folders))
     libraries = f"-ltorch_cuda -lc10_cuda -l:libcudart.so.{CUDA_MAJOR} -l:libcublas.so.{CUDA_MAJOR}"
     return plan.build(
         "cuda/_cuda.so",
@@ -270,7 +328,10 @@ class BuildWithNinja(build_ext):
     """torch's own BuildExtension cannot give one source file several sets of flags."""
 
     def run(self) -> None:
-        toolchain, nvcc = find_ascend_toolchain(), find_nvcc()
+        check_host_compiler()
+        toolchain = find_ascend_toolchain()
+        # torch works with one kind of accelerator at a time.
+        nvcc = None if toolchain else find_nvcc()
         # One folder per torch, whose headers ninja does not track.
         folder = ROOT / "build" / f"torch-{torch.__version__}"
         folder.mkdir(parents=True, exist_ok=True)
@@ -280,8 +341,7 @@ class BuildWithNinja(build_ext):
             libraries = plan_core(plan) + (plan_npu(plan, toolchain) if toolchain else [])
             libraries += plan_cuda(plan, nvcc) if nvcc else []
         jobs = os.environ.get("MAX_JOBS", str(len(os.sched_getaffinity(0))))
-        command = [Path(ninja.BIN_DIR, "ninja"), "-j", jobs, *([] if self.verbose else ["--quiet"])]
-        if subprocess.run(command, cwd=folder).returncode != 0:
+        if subprocess.run([Path(ninja.BIN_DIR, "ninja"), "-j", jobs], cwd=folder).returncode != 0:
             sys.exit("torch_sparse_ascend did not compile: the compiler's message is above.")
 
         package = (ROOT if self.inplace else Path(self.build_lib)) / PACKAGE
@@ -291,7 +351,9 @@ class BuildWithNinja(build_ext):
             stale.unlink()
         for library in libraries:
             shutil.copy2(folder / library, package)
+        contents = b"".join((folder / library).read_bytes() for library in libraries)
         build = {
+            "digest": hashlib.sha256(contents).hexdigest(),
             "torch": torch.__version__,
             "npu_arch": toolchain and toolchain.arch,
             "cuda": bool(nvcc),
@@ -300,6 +362,7 @@ class BuildWithNinja(build_ext):
 
 
 if __name__ == "__main__":
+    check_torch()
     setup(
         # Marks the wheel as platform-specific; BuildWithNinja knows the sources.
         ext_modules=[Extension(f"{PACKAGE}._core", sources=[])],

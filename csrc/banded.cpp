@@ -175,13 +175,13 @@ TORCH_LIBRARY_FRAGMENT(sparse_ascend, library) {
        }) {
     define_differentiable(library, schema);
   }
-  library.def("_banded_factor(Tensor[] bands) -> Tensor", {at::Tag::pt2_compliant_tag});
+  define_op(library, "_banded_factor(Tensor[] bands) -> Tensor", {at::Tag::pt2_compliant_tag});
   // log|det A| from a factor, with no derivatives.
-  library.def("_log_magnitude(Tensor factor) -> Tensor");
-  library.def(
-      "gpsv_interleaved_batch_(Tensor ds, Tensor dl, Tensor d, Tensor du, Tensor dw, "
-      "Tensor(a!) x, int algo=0) -> ()",
-      {at::Tag::pt2_compliant_tag});
+  define_op(library, "_log_magnitude(Tensor factor) -> Tensor");
+  define_op(library,
+            "gpsv_interleaved_batch_(Tensor ds, Tensor dl, Tensor d, Tensor du, Tensor dw, "
+            "Tensor(a!) x, int algo=0) -> ()",
+            {at::Tag::pt2_compliant_tag});
   library.impl("gpsv_interleaved_batch_", gpsv_in_place);
 }
 

@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "csrc/portable/banded_factor.h"
+#include "csrc/versions.h"
 
 namespace tsa::banded {
 namespace {
@@ -48,15 +49,14 @@ c10::SymDimVector check_operands(const char* op, c10::ArrayRef<Argument> operand
 c10::SymDimVector dense_strides(c10::SymIntArrayRef shape, const at::Tensor& like) {
   const c10::SymIntArrayRef sizes = like.sym_sizes(), strides = like.sym_strides();
   const auto is_ordered = [&](int64_t axis) {
-    return !TORCH_GUARD_OR_FALSE(sizes[axis].sym_le(1)) &&
-           !TORCH_GUARD_OR_FALSE(strides[axis].sym_eq(0));
+    return !is_known_to_hold(sizes[axis].sym_le(1)) && !is_known_to_hold(strides[axis].sym_eq(0));
   };
   at::DimVector order(shape.size());
   std::iota(order.begin(), order.end(), 0);
   for (size_t i = 0; i < order.size(); ++i) {
     for (size_t j = i + 1; j < order.size(); ++j) {
       if (is_ordered(order[i]) && is_ordered(order[j]) &&
-          TORCH_GUARD_OR_FALSE(strides[order[i]].sym_lt(strides[order[j]]))) {
+          is_known_to_hold(strides[order[i]].sym_lt(strides[order[j]]))) {
         std::swap(order[i], order[j]);
       }
     }
@@ -106,7 +106,7 @@ void check_factor(const char* op, const at::Tensor& factor, at::TensorList bands
   bool fits = factor.dim() == static_cast<int64_t>(full.size()) &&
               factor.scalar_type() == at::toOpMathType(bands[0].scalar_type());
   for (size_t axis = 0; fits && axis < full.size(); ++axis) {
-    fits = (axis >= 2 && TORCH_GUARD_OR_FALSE(factor.sym_size(axis).sym_eq(1))) ||
+    fits = (axis >= 2 && is_known_to_hold(factor.sym_size(axis).sym_eq(1))) ||
            is_expected(factor.sym_size(axis), full[axis]);
   }
   TORCH_CHECK_VALUE(fits, op, ": the factor, of shape ", factor.sym_sizes(),

@@ -1,9 +1,10 @@
 #include "csrc/banded_smoother.h"
 
 #include <ATen/ops/empty_strided.h>
-#include <torch/library.h>
 
 #include "csrc/banded_checks.h"
+#include "csrc/library.h"
+#include "csrc/versions.h"
 
 namespace tsa::banded {
 
@@ -23,11 +24,11 @@ void check_not_negative(const at::Tensor& values, std::string_view name) {
 
 TORCH_LIBRARY_FRAGMENT(sparse_ascend, library) {
   // Operands are [m, *batch], and only the first row of lam counts.
-  library.def("_smooth(Tensor y, Tensor lam, Tensor weights) -> Tensor",
-              {at::Tag::pt2_compliant_tag, at::Tag::needs_exact_strides});
+  define_op(library, "_smooth(Tensor y, Tensor lam, Tensor weights) -> Tensor",
+            {at::Tag::pt2_compliant_tag, kKeepsTracedStrides});
   // A check that compiles and maps. It returns 0 so that a graph has a reason to keep it.
-  library.def("_zero_unless_negative(Tensor values, str name) -> Tensor",
-              {at::Tag::pt2_compliant_tag});
+  define_op(library, "_zero_unless_negative(Tensor values, str name) -> Tensor",
+            {at::Tag::pt2_compliant_tag});
 }
 
 TORCH_LIBRARY_IMPL(sparse_ascend, Meta, library) {

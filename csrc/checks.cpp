@@ -2,6 +2,8 @@
 
 #include <ATen/core/Formatting.h>
 
+#include "csrc/versions.h"
+
 namespace tsa {
 
 std::string dtype_name(at::ScalarType dtype) {
@@ -24,7 +26,8 @@ void check_same_kind(const char* op, const Argument& argument, const Argument& r
   const at::Tensor &actual = argument.tensor, &expected = reference.tensor;
   TORCH_CHECK_TYPE(actual.scalar_type() == expected.scalar_type(), op, ": ", argument.name,
                    " has dtype ", dtype_name(actual.scalar_type()), " but ", reference.name,
-                   " has ", dtype_name(expected.scalar_type()), "; they must have one dtype");
+                   " has ", dtype_name(expected.scalar_type()),
+                   "; they must have one dtype, so convert one with .to(dtype)");
 }
 
 void check_floating(const char* op, const Argument& argument, const char* other_choices) {
@@ -37,7 +40,8 @@ void check_floating(const char* op, const Argument& argument, const char* other_
                               " has dtype ", dtype_name(dtype), "; ",
                               on_npu ? "on the NPU it must be float32"
                                      : "it must be float32, float64, complex64, complex128",
-                              ", float16 or bfloat16", other_choices);
+                              ", float16 or bfloat16", other_choices,
+                              ", so convert it with .to(dtype)");
 }
 
 void check_scalar(const char* op, const char* name, const at::Scalar& scalar,
@@ -63,8 +67,8 @@ void check_last_sizes(const char* op, const Argument& argument, c10::SymIntArray
 }
 
 std::optional<c10::SymInt> broadcast_size(const c10::SymInt& a, const c10::SymInt& b) {
-  if (TORCH_GUARD_OR_FALSE(a.sym_eq(1))) return b;
-  if (TORCH_GUARD_OR_FALSE(b.sym_eq(1)) || is_expected(a, b)) return a;
+  if (is_known_to_hold(a.sym_eq(1))) return b;
+  if (is_known_to_hold(b.sym_eq(1)) || is_expected(a, b)) return a;
   return std::nullopt;
 }
 

@@ -2,10 +2,13 @@
 
 #include <ATen/OpMathType.h>
 #include <ATen/core/LegacyTypeDispatch.h>
+#include <ATen/core/PythonFallbackKernel.h>
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <ATen/ops/empty.h>
 #include <ATen/ops/empty_like.h>
 #include <c10/core/GradMode.h>
+
+#include "csrc/versions.h"
 
 namespace tsa {
 namespace {
@@ -51,12 +54,38 @@ class AutogradGate final : public c10::OperatorKernel {
   c10::OperatorHandle twin_;
 };
 
+// Takes the place of torch's fallback on the first key that subclasses and dispatch modes add.
+// Unlike the Autograd key, that one is reached in inference mode too.
+void enter_python_dispatch(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
+                           c10::Stack* stack) {
+  static const c10::OperatorHandle prepare =
+      c10::Dispatcher::singleton().findSchemaOrThrow("sparse_ascend::_prepare_python", "");
+  c10::Stack no_arguments;
+  prepare.redispatchBoxed(c10::DispatchKeySet(c10::DispatchKey::CPU), &no_arguments);
+
+  const at::impl::MaybeSetTLSOnEntryGuard snapshot;
+  const c10::DispatchKeySet later(c10::DispatchKeySet::FULL_AFTER,
+                                  c10::DispatchKey::PythonTLSSnapshot);
+  op.redispatchBoxed(keys & later, stack);
+}
+
+std::string name_in(const std::string& schema) { return schema.substr(0, schema.find('(')); }
+
 }  // namespace
 
+TORCH_LIBRARY_FRAGMENT(sparse_ascend, library) { library.def("_prepare_python() -> ()"); }
+
+void define_op(torch::Library& library, const std::string& schema,
+               const std::vector<at::Tag>& tags) {
+  library.def(schema.c_str(), tags);
+  library.impl(name_in(schema).c_str(), c10::DispatchKey::PythonTLSSnapshot,
+               torch::CppFunction::makeFromBoxedFunction<enter_python_dispatch>());
+}
+
 void define_differentiable(torch::Library& library, const std::string& schema) {
-  const std::string name = schema.substr(0, schema.find('('));
+  const std::string name = name_in(schema);
   // An output's strides follow the inputs', so a compiler must pass them as it traced them.
-  library.def(schema.c_str(), {at::Tag::pt2_compliant_tag, at::Tag::needs_exact_strides});
+  define_op(library, schema, {at::Tag::pt2_compliant_tag, kKeepsTracedStrides});
   const std::string arguments = schema.substr(name.size() + 1);
   library.def(("_differentiate_" + name + "(Tensor? output, " + arguments).c_str());
   auto gate = std::make_unique<AutogradGate>(c10::Dispatcher::singleton().findSchemaOrThrow(

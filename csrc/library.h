@@ -5,8 +5,15 @@
 #include <torch/library.h>
 
 #include <string>
+#include <vector>
 
 namespace tsa {
+
+// Defines an op. Before it hands a call to a tensor subclass or a tracer, it runs
+// `_prepare_python`, which sets up whatever would be too costly or too intrusive to set up at
+// import.
+void define_op(torch::Library& library, const std::string& schema,
+               const std::vector<at::Tag>& tags = {});
 
 // Defines an op whose derivatives are written in Python, and its twin `_differentiate_<name>`,
 // which takes the output, or None, before the arguments, and attaches them. Calls that need no

@@ -7,6 +7,7 @@
 #include <c10/util/accumulate.h>
 
 #include "csrc/sparse_checks.h"
+#include "csrc/versions.h"
 
 namespace tsa::sparse {
 namespace {
@@ -137,6 +138,16 @@ Csr checked_pattern(const char* op, const at::Tensor& crow, const at::Tensor& co
   return {crow.contiguous(), col.contiguous(), crow.size(0) - 1, columns};
 }
 
+at::ScalarType narrowest_index_type(const c10::SymInt& rows, int64_t columns,
+                                    const c10::SymInt& nnz) {
+  // A size that depends on data is taken to fit, and the graph asserts that when it runs.
+  const auto fits = [](const c10::SymInt& size) {
+    return !is_known_to_hold(size.sym_ge(INT32_MAX)) &&
+           size.sym_lt(INT32_MAX).expect_true(__FILE__, __LINE__);
+  };
+  return fits(rows) && fits(columns) && fits(nnz) ? at::kInt : at::kLong;
+}
+
 void register_products(torch::Library& library, const Backend* backend) {
   for (const bool is_spmv : {true, false}) {
     const char* op = is_spmv ? "spmv" : "spmm";
@@ -189,12 +200,23 @@ TORCH_LIBRARY_FRAGMENT(sparse_ascend, library) {
 
   // Checks a pattern. Gives crow and col of its transpose, and where each entry of that came from,
   // all in the narrowest index type that fits.
-  library.def(
-      "_transpose_pattern(Tensor crow, Tensor col, int columns) -> (Tensor, Tensor, Tensor)");
+  define_op(library,
+            "_transpose_pattern(Tensor crow, Tensor col, int columns) -> (Tensor, Tensor, Tensor)");
   // A checked pattern and its values, [nnz] and in the same order, in the device's fastest form.
-  library.def("_pack(Tensor crow, Tensor col, Tensor values, int columns) -> Tensor");
+  define_op(library, "_pack(Tensor crow, Tensor col, Tensor values, int columns) -> Tensor");
 }
 
-TORCH_LIBRARY_IMPL(sparse_ascend, Meta, library) { register_products(library, nullptr); }
+TORCH_LIBRARY_IMPL(sparse_ascend, Meta, library) {
+  register_products(library, nullptr);
+  library.impl("_transpose_pattern",
+               [](const at::Tensor& crow, const at::Tensor& col, int64_t columns) {
+                 check_indices("SparseMatrix", crow, col);
+                 const c10::SymInt nnz = col.sym_size(0);
+                 const auto options =
+                     col.options().dtype(narrowest_index_type(crow.sym_size(0) - 1, columns, nnz));
+                 return std::tuple{at::empty(columns + 1, options), at::empty_symint(nnz, options),
+                                   at::empty_symint(nnz, options)};
+               });
+}
 
 }  // namespace tsa::sparse

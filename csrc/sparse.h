@@ -58,6 +58,10 @@ void run_on_operands(Product& product, const at::Tensor& x, bool x_is_vector, co
 // Registers spmv, spmm, sddmm and _planned_spmm. Meta has no back end.
 C10_EXPORT void register_products(torch::Library& library, const Backend* backend);
 
+// The narrowest index type that holds a pattern of these sizes, and its transpose.
+at::ScalarType narrowest_index_type(const c10::SymInt& rows, int64_t columns,
+                                    const c10::SymInt& nnz);
+
 // For the analysis ops, `_transpose_pattern` and `_pack`.
 C10_EXPORT Csr checked_pattern(const char* op, const at::Tensor& crow, const at::Tensor& col,
                                int64_t columns);

@@ -32,23 +32,22 @@ c10::SymDimVector check_places(In values, In places, c10::SymIntArrayRef shape) 
 
 TORCH_LIBRARY_FRAGMENT(sparse_ascend, library) {
   // Whether the columns of each row increase strictly.
-  library.def("_has_sorted_rows(Tensor crow, Tensor col) -> bool");
+  define_op(library, "_has_sorted_rows(Tensor crow, Tensor col) -> bool");
   // Gives crow and col of the sum, with sorted rows; for each of its entries, one entry of each
   // operand that goes there or -1; and for each operand, where its entries go.
-  library.def(
-      "_sum_pattern(Tensor crow_a, Tensor col_a, Tensor? order_a, bool is_sorted_a, "
-      "Tensor crow_b, Tensor col_b, Tensor? order_b, bool is_sorted_b) -> Tensor[]");
+  define_op(library,
+            "_sum_pattern(Tensor crow_a, Tensor col_a, Tensor? order_a, bool is_sorted_a, "
+            "Tensor crow_b, Tensor col_b, Tensor? order_b, bool is_sorted_b) -> Tensor[]");
   // Gives crow and col of the transpose of the product, with sorted rows, or None if it has too
   // many entries.
-  library.def(
-      "_transposed_product_pattern(Tensor crow_a, Tensor col_a, Tensor crow_b, Tensor col_b, int "
-      "columns, "
-      "int max_entries) -> (Tensor, Tensor)");
+  define_op(library,
+            "_transposed_product_pattern(Tensor crow_a, Tensor col_a, Tensor crow_b, Tensor col_b, "
+            "int columns, int max_entries) -> (Tensor, Tensor)");
   // For each entry, in CSR order and as int64, its row times `row_step` plus its column times
   // `column_step`.
-  library.def(
-      "_entry_places(Tensor crow, Tensor col, SymInt row_step, SymInt column_step) -> Tensor",
-      {at::Tag::pt2_compliant_tag});
+  define_op(library,
+            "_entry_places(Tensor crow, Tensor col, SymInt row_step, SymInt column_step) -> Tensor",
+            {at::Tag::pt2_compliant_tag});
 
   // Adds up values, [*, n], into [*, *shape] in a fixed order. `places` index the flattened shape.
   define_differentiable(

@@ -69,12 +69,13 @@ TORCH_LIBRARY_FRAGMENT(sparse_ascend, library) {
                         "order_t) -> Tensor");
   // The level analysis of one triangle of a checked, square pattern with no repeated entries. Rows
   // change places only within blocks of `block_rows`. Gives the five arrays above.
-  library.def(
-      "_schedule_solve(Tensor crow, Tensor col, Tensor? order, bool is_sorted, bool upper, "
-      "bool unit, int block_rows) -> Tensor[]");
+  define_op(library,
+            "_schedule_solve(Tensor crow, Tensor col, Tensor? order, bool is_sorted, bool upper, "
+            "bool unit, int block_rows) -> Tensor[]");
   // One solve with one vector, for which an analysis would cost more than it saves. It needs
   // sorted rows and checked operands, and has no derivatives.
-  library.def(
+  define_op(
+      library,
       "_substitute(Tensor values, Tensor b, Tensor crow, Tensor col, Tensor? order, bool upper, "
       "bool unit) -> Tensor");
 }

@@ -32,6 +32,34 @@ def test_npu_half_that_cannot_be_built_stops_the_build(environment, reason, tmp_
 
 
 @pytest.mark.only("npu")
+@pytest.mark.parametrize(
+    "chip, record, text, needed",
+    [
+        ("a2", "compiler/version.info", "Version=8.5.0-beta.1", "9.0"),
+        ("a3", "aarch64-linux/ascend_toolkit_install.info", "arch=aarch64\nversion=8.3.RC2", "9.0"),
+        ("950", "compiler/version.info", "Version=9.0.0", "9.1"),
+    ],
+)
+def test_an_old_cann_stops_the_build(chip, record, text, needed, tmp_path):
+    (tmp_path / record).parent.mkdir()
+    (tmp_path / record).write_text(text)
+    run = build(tmp_path, ASCEND_HOME_PATH=str(tmp_path), TSA_NPU_CHIP=chip)
+    assert f"needs CANN {needed} or later, but {tmp_path} has {text.split('=')[-1]}" in run.stderr
+
+
+@pytest.mark.only("cpu")
+def test_an_old_compiler_stops_the_build(tmp_path):
+    run = build(tmp_path, CXX="sh -c 'echo 9.4.0' g++")
+    assert re.search("needs GCC 11 or later, but .* says: 9.4.0", run.stderr)
+
+
+@pytest.mark.only("cpu")
+def test_an_old_torch_stops_the_build():
+    script = "import torch, runpy; torch.__version__ = '2.7.0+cpu'; runpy.run_path('setup.py', {}, '__main__')"
+    assert "needs torch 2.7.1 or later, but found 2.7.0+cpu" in run_python("-c", script).stderr
+
+
+@pytest.mark.only("npu")
 def test_extra_flags_reach_bisheng(tmp_path):
     run = build(tmp_path, ASCFLAGS="-g -O1")
     assert run.returncode != 0

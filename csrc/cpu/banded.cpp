@@ -1,11 +1,11 @@
 #include "csrc/banded.h"
 
 #include <ATen/ExpandUtils.h>
-#include <ATen/Parallel.h>
 
 #include "csrc/banded_smoother.h"
 #include "csrc/cpu/banded_kernels.h"
 #include "csrc/cpu/fresh.h"
+#include "csrc/cpu/parallel.h"
 #include "csrc/portable/banded_factor.h"
 
 namespace tsa::cpu {

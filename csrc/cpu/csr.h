@@ -1,9 +1,9 @@
 // A CSR pattern as raw arrays, and how its rows are checked and shared among threads.
 #pragma once
 
-#include <ATen/Parallel.h>
-
 #include <algorithm>
+
+#include "csrc/cpu/parallel.h"
 
 namespace tsa::cpu {
 
@@ -32,6 +32,7 @@ struct CsrArrays {
                                   std::min(end, first + kBlockWork));
       if (!is_well_formed(first, last)) fail();
       visit(first, last);
+      if (last < end) stop_if_interrupted();
       first = last;
     }
   }
@@ -85,7 +86,7 @@ inline int64_t threads_for(int64_t work) {
 // Calls `run(part)` for each part, in parallel.
 template <class Run>
 void for_each_part(int64_t parts, const Run& run) {
-  at::parallel_for(0, parts, 1, [&](int64_t begin, int64_t end) {
+  parallel_for(0, parts, 1, [&](int64_t begin, int64_t end) {
     for (int64_t part = begin; part < end; ++part) run(part);
   });
 }

@@ -1,9 +1,10 @@
 #include "csrc/cpu/memory.h"
 
-#include <ATen/Parallel.h>
 #include <sys/mman.h>
 
 #include <span>
+
+#include "csrc/cpu/parallel.h"
 
 namespace tsa::cpu {
 
@@ -25,16 +26,25 @@ std::span<char> ask_for_huge_pages(void* memory, size_t bytes) {
 
 void map_huge_pages(void* uninitialised, size_t bytes) {
   const std::span<char> pages = ask_for_huge_pages(uninitialised, bytes);
-  at::parallel_for(0, pages.size() / kHugePage, 1, [&](int64_t first, int64_t end) {
-    for (int64_t page = first; page < end; ++page) pages[page * kHugePage] = 0;
+  parallel_for(0, pages.size() / kHugePage, 1, [&](int64_t first, int64_t end) {
+    for (int64_t page = first; page < end; ++page) {
+      stop_if_interrupted<64>(page);
+      pages[page * kHugePage] = 0;
+    }
   });
+}
+
+c10::DataPtr allocate_scratch(size_t bytes) {
+  c10::DataPtr memory = c10::GetCPUAllocator()->allocate(bytes);
+  map_huge_pages(memory.get(), bytes);
+  return memory;
 }
 
 void fill_with_zeros(void* uninitialised, size_t bytes) {
   ask_for_huge_pages(uninitialised, bytes);
   char* const memory = static_cast<char*>(uninitialised);
-  at::parallel_for(0, bytes, /*grain_size=*/1 << 18,
-                   [=](int64_t begin, int64_t end) { std::fill(memory + begin, memory + end, 0); });
+  parallel_for(0, bytes, /*grain_size=*/1 << 18,
+               [=](int64_t begin, int64_t end) { std::fill(memory + begin, memory + end, 0); });
 }
 
 }  // namespace tsa::cpu

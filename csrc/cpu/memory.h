@@ -11,14 +11,15 @@ void map_huge_pages(void* uninitialised, size_t bytes);
 // Also in huge pages, each while it is still in cache from its fault.
 void fill_with_zeros(void* uninitialised, size_t bytes);
 
-// Uninitialised scratch memory from torch's allocator, aligned for any vector.
+// Uninitialised memory from torch's allocator, aligned for any vector. Kernels call this in many
+// places, so it is not inline.
+c10::DataPtr allocate_scratch(size_t bytes);
+
 template <class T>
 class Buffer {
  public:
   Buffer() = default;
-  explicit Buffer(int64_t count) : memory_(c10::GetCPUAllocator()->allocate(count * sizeof(T))) {
-    map_huge_pages(memory_.get(), count * sizeof(T));
-  }
+  explicit Buffer(int64_t count) : memory_(allocate_scratch(count * sizeof(T))) {}
 
   T* get() const { return static_cast<T*>(memory_.get()); }
 
@@ -31,11 +32,15 @@ template <class T>
 class Scratch {
  public:
   T* reserve(int64_t count) {
-    if (count > capacity_) buffer_ = Buffer<T>(capacity_ = std::max(count, capacity_ * 3 / 2));
+    if (count > capacity_) grow(count);
     return buffer_.get();
   }
 
  private:
+  __attribute__((noinline)) void grow(int64_t count) {
+    buffer_ = Buffer<T>(capacity_ = std::max(count, capacity_ * 3 / 2));
+  }
+
   Buffer<T> buffer_;
   int64_t capacity_ = 0;
 };

@@ -12,7 +12,9 @@ namespace tsa::cpu {
 class RowQueue {
  public:
   RowQueue(int64_t rows, int64_t work)
-      : rows_(rows), threads_(threads_for(work)), chunk_(rows / (threads_ * kChunksEach) + 1) {}
+      : rows_(rows),
+        threads_(threads_for(work)),
+        chunk_(rows / std::max(threads_ * kChunksEach, work / kWorkBetweenInterrupts) + 1) {}
 
   // `run` makes a thread's scratch memory, and then calls `drain`.
   template <class Run>
@@ -24,11 +26,12 @@ class RowQueue {
   void drain(const Visit& visit) {
     for (int64_t first; (first = next_.fetch_add(chunk_)) < rows_;) {
       for (int64_t row = first, end = std::min(first + chunk_, rows_); row < end; ++row) visit(row);
+      stop_if_interrupted();
     }
   }
 
  private:
-  static constexpr int64_t kChunksEach = 16;
+  static constexpr int64_t kChunksEach = 16, kWorkBetweenInterrupts = 1 << 24;
   const int64_t rows_, threads_, chunk_;
   std::atomic<int64_t> next_ = 0;
 };

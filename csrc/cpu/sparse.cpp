@@ -98,7 +98,7 @@ void scale_and_add(const at::Tensor& sums, const at::Scalar& alpha, const at::Te
                b = c10::convert<scalar_t>(beta.toComplexDouble());
     scalar_t* const out = sums.data_ptr<scalar_t>();
     const scalar_t* const term = y.const_data_ptr<scalar_t>();
-    at::parallel_for(0, sums.numel(), /*grain_size=*/32768, [=](int64_t begin, int64_t end) {
+    parallel_for(0, sums.numel(), /*grain_size=*/32768, [=](int64_t begin, int64_t end) {
       std::transform(out + begin, out + end, term + begin, out + begin,
                      [=](scalar_t sum, scalar_t other) { return a * sum + b * other; });
     });
@@ -132,8 +132,9 @@ std::tuple<at::Tensor, at::Tensor, at::Tensor> transposed(const at::Tensor& crow
         arrays_of("SparseMatrix", pattern));
     return std::tuple{crow_t, col_t, order};
   };
-  return std::max({pattern.rows, columns, col.numel()}) < INT32_MAX ? as.operator()<int32_t>()
-                                                                    : as.operator()<int64_t>();
+  return sparse::narrowest_index_type(pattern.rows, columns, col.numel()) == at::kInt
+             ? as.operator()<int32_t>()
+             : as.operator()<int64_t>();
 }
 
 }  // namespace

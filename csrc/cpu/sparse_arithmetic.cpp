@@ -47,7 +47,7 @@ at::Tensor add_entries(In a, In b, In sources, In places_a, In places_b) {
   const auto kernel = [&]<class T>(const T* left, const T* right, T* out) {
     const int32_t* pairs = sources.const_data_ptr<int32_t>();
     const int64_t nnz = sources.size(0);
-    at::parallel_for(0, nnz, at::divup(nnz, threads_for(nnz)), [=](int64_t begin, int64_t end) {
+    parallel_for(0, nnz, at::divup(nnz, threads_for(nnz)), [=](int64_t begin, int64_t end) {
       // Masking addresses, unlike choosing between values, compiles without a branch.
       static const T zero{};
       const auto entry = [](const T* values, int64_t source) {
@@ -69,7 +69,7 @@ void multiply_rows(const Oriented<int32_t>& a, const T* a_values, const Oriented
                    const T* b_values, const Oriented<int32_t>& c, T* out, int64_t columns) {
   const Buffer<T> gathered(b.order ? b.nnz : 0);
   if (b.order) {
-    at::parallel_for(0, b.nnz, /*grain_size=*/16384, [&](int64_t begin, int64_t end) {
+    parallel_for(0, b.nnz, /*grain_size=*/16384, [&](int64_t begin, int64_t end) {
       for (int64_t q = begin; q < end; ++q) gathered.get()[q] = b_values[b.order[q]];
     });
     b_values = gathered.get();

@@ -17,7 +17,7 @@ template <class Index>
 void find_places(const Oriented<Index> pattern, int64_t row_step, int64_t column_step,
                  int64_t* places) {
   const int64_t grain = at::divup(pattern.nnz, threads_for(pattern.nnz));
-  at::parallel_for(0, pattern.nnz, grain, [=](int64_t begin, int64_t end) {
+  parallel_for(0, pattern.nnz, grain, [=](int64_t begin, int64_t end) {
     // Marking where rows start, and then summing, takes no branch per row.
     const Index* start = std::upper_bound(pattern.crow, pattern.crow + pattern.rows, begin);
     int64_t row_place = (start - pattern.crow - 1) * row_step;
@@ -53,17 +53,17 @@ void add_at(const T* values, const Index* places, int64_t count, T* out, int64_t
             int64_t items, bool repeats) {
   // Repeats keep their order if each item has one thread.
   const int64_t parts = repeats ? 1 : threads_for(count);
-  at::parallel_for(0, items * parts, at::divup(items * parts, threads_for(items * count)),
-                   [=](int64_t begin, int64_t end) {
-                     for (int64_t task = begin; task < end; ++task) {
-                       const int64_t item = task / parts, part = task % parts;
-                       for (int64_t p = count * part / parts, last = count * (part + 1) / parts;
-                            p < last; ++p) {
-                         TORCH_INTERNAL_ASSERT(places[p] >= 0 && places[p] < size);
-                         add(out[item * size + places[p]], values[item * count + p]);
-                       }
-                     }
-                   });
+  parallel_for(0, items * parts, at::divup(items * parts, threads_for(items * count)),
+               [=](int64_t begin, int64_t end) {
+                 for (int64_t task = begin; task < end; ++task) {
+                   const int64_t item = task / parts, part = task % parts;
+                   for (int64_t p = count * part / parts, last = count * (part + 1) / parts;
+                        p < last; ++p) {
+                     TORCH_INTERNAL_ASSERT(places[p] >= 0 && places[p] < size);
+                     add(out[item * size + places[p]], values[item * count + p]);
+                   }
+                 }
+               });
 }
 
 at::Tensor sum_at(In values, In places, c10::SymIntArrayRef shape, bool repeats) {

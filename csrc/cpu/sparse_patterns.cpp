@@ -125,6 +125,7 @@ std::vector<at::Tensor> sum_pattern(const std::array<Oriented<Index>, 2>& operan
     RowSorter a(operands[0], are_sorted[0]), b(operands[1], are_sorted[1]);
     int64_t place = 0;
     for (int64_t row = first_row(part), end = first_row(part + 1); row < end; ++row) {
+      stop_if_interrupted<256>(row);
       ends[row] = place = merge_rows(a.sorted(row), b.sorted(row), place, places[0], places[1]);
       a.place_repeats(places[0]), b.place_repeats(places[1]);
     }

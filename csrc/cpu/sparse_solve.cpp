@@ -52,7 +52,7 @@ class Scheduler {
     starts[0] = 0;
     for (int64_t i = 0; i < m_; ++i) starts[i + 1] = starts[i] + lengths_.get()[row_at[i]];
     const at::Tensor col = fresh(starts[m_], at::kInt), order = fresh(starts[m_], at::kInt);
-    at::parallel_for(0, m_, grain(), [&](int64_t begin, int64_t end) {
+    parallel_for(0, m_, grain(), [&](int64_t begin, int64_t end) {
       int32_t *const columns = col.data_ptr<int32_t>(), *const sources = order.data_ptr<int32_t>();
       for (int64_t i = begin; i < end; ++i) {
         copy_row(row_at[i], columns + starts[i], sources + starts[i]);
@@ -79,7 +79,7 @@ class Scheduler {
 
   void measure_rows() const {
     std::atomic<bool> lacks_diagonal = false;
-    at::parallel_for(0, m_, grain(), [&](int64_t begin, int64_t end) {
+    parallel_for(0, m_, grain(), [&](int64_t begin, int64_t end) {
       for (int32_t row = begin; row < end; ++row) {
         const auto [earlier, diagonal] = count_entries(row);
         lengths_.get()[row] = unit_ ? earlier : diagonal ? earlier + 1 : -1;

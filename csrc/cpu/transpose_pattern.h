@@ -41,6 +41,7 @@ void transpose_pattern(const CsrArrays<Index>& pattern, Out* crow_t, Out* col_t,
     Out* next = counts.get() + part * columns;
     const int64_t end = pattern.first_row_of(part + 1, parts);
     for (int64_t row = pattern.first_row_of(part, parts); row < end; ++row) {
+      stop_if_interrupted<256>(row);
       for (int64_t p = pattern.crow[row], last = pattern.crow[row + 1]; p < last; ++p) {
         const Out place = next[pattern.col[p]]++;
         col_t[place] = row;

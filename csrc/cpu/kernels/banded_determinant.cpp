@@ -1,12 +1,11 @@
 // log|det A| from a stored factor. Exponents add up and significands multiply, so a system needs
 // just one logarithm.
-#include <ATen/Parallel.h>
-
 #include <bit>
 #include <numbers>
 
 #include "csrc/cpu/banded_kernels.h"
 #include "csrc/cpu/kernels/simd.h"
+#include "csrc/cpu/parallel.h"
 #include "csrc/portable/banded_factor.h"
 
 namespace tsa::cpu {
@@ -60,7 +59,7 @@ void log_magnitudes<Isa::CPU_CAPABILITY>(at::ScalarType dtype, const void* facto
       return static_cast<const RealOf<T>*>(factor) +
              ((index * (m + k + 1) + row) * systems + system) * kRealsIn<T>;
     };
-    at::parallel_for(0, systems, 16 + 16384 / (m + 1), [&](int64_t begin, int64_t end) {
+    parallel_for(0, systems, 16 + 16384 / (m + 1), [&](int64_t begin, int64_t end) {
       for (; begin < end; begin += kLanes) {
         sum_logarithms<T>(word(Words::kScale, 0, begin), word(Words::kInversePivot, k, begin), m,
                           systems * kRealsIn<T>, std::min(kLanes, end - begin),

@@ -1,10 +1,9 @@
 // A band matrix times a vector, and the bands of -u v^T. Neither is a recurrence, so they run along
 // whichever axis is dense, a segment at a time, and read each operand from memory once.
-#include <ATen/Parallel.h>
-
 #include "csrc/cpu/banded_kernels.h"
 #include "csrc/cpu/kernels/convert.h"
 #include "csrc/cpu/kernels/simd.h"
+#include "csrc/cpu/parallel.h"
 
 namespace tsa::cpu {
 namespace {
@@ -32,9 +31,11 @@ void for_each_segment(const BatchLayout& layout, const Strided& leading, bool by
   const bool is_along_rows = layout.lanes < 16 || (leading.row_stride == 1 && layout.m >= 16);
   const int64_t m = layout.m, lanes = layout.lanes, systems = layout.groups * lanes;
   const auto visit_block = [&](int64_t first_row, int64_t end_row, int64_t first, int64_t end) {
+    int64_t visited = 0;
     if (is_along_rows) {
       for (int64_t row = first_row; row < end_row; row += kSegment) {
         for (int64_t system = first; system < end; ++system) {
+          stop_if_interrupted<256>(visited++);
           visit(Segment{system / lanes, row, system % lanes, std::min(kSegment, end_row - row),
                         true});
         }
@@ -46,6 +47,7 @@ void for_each_segment(const BatchLayout& layout, const Strided& leading, bool by
       width = std::min({8 * kSegment, end - system, lanes - system % lanes});
       for (int64_t row = first_row; row < end_row; ++row) {
         for (int64_t done = 0; done < width; done += kSegment) {
+          stop_if_interrupted<256>(visited++);
           visit(Segment{system / lanes, row, system % lanes + done,
                         std::min(kSegment, width - done), false});
         }
@@ -55,11 +57,11 @@ void for_each_segment(const BatchLayout& layout, const Strided& leading, bool by
 
   constexpr int64_t kGrain = 8192;
   if (by_rows_only || m >= (is_along_rows ? kSegment * systems : 4 * at::get_num_threads())) {
-    at::parallel_for(0, m, 1 + kGrain / systems,
-                     [&](int64_t begin, int64_t end) { visit_block(begin, end, 0, systems); });
+    parallel_for(0, m, 1 + kGrain / systems,
+                 [&](int64_t begin, int64_t end) { visit_block(begin, end, 0, systems); });
   } else {
-    at::parallel_for(0, systems, 1 + kGrain / m,
-                     [&](int64_t begin, int64_t end) { visit_block(0, m, begin, end); });
+    parallel_for(0, systems, 1 + kGrain / m,
+                 [&](int64_t begin, int64_t end) { visit_block(0, m, begin, end); });
   }
 }
 

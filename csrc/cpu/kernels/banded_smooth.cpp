@@ -77,6 +77,7 @@ class TileSmoother {
   // Calls `visit(vector, y, weight)` on row i. A missing point is a 0 of weight 0.
   template <class Visit>
   TSA_KERNEL_FN void for_each_point(int64_t i, const Visit& visit) {
+    stop_if_interrupted<4096>(i);
     const Scalar *values = y_.read(i), *weights = weights_.read(i);
     for (int64_t v = 0; v < tile_.vectors(); ++v) {
       const int64_t lane = tile_.lane_of(v);

@@ -90,7 +90,7 @@ class TileSolver {
     });
   }
 
-  void start_carries() {
+  __attribute__((noinline)) void start_carries() {
     Lanes lanes;
     for (int64_t v = 0; v < steps_.tile.vectors(); ++v)
       Qr::start(lanes, carries_.get()[v], 2 * k());
@@ -232,7 +232,7 @@ class TileSolver {
     solution.flush();
   }
 
-  bool decide(banded::Decision decision) {
+  __attribute__((noinline)) bool decide(banded::Decision decision) {
     // Another scaling needs another factor.
     if (decision == banded::Decision::kUseOneScale) uses_stored_ = false;
     Lanes lanes;
@@ -247,11 +247,12 @@ class TileSolver {
     return any;
   }
 
-  void measure() {
+  __attribute__((noinline)) void measure() {
     Lanes lanes;
     const Tile<kWidth> tile = steps_.tile;
     const int k = this->k();
     for (int64_t i = 0; i < m_; ++i) {
+      stop_if_interrupted<4096>(i);
       const Scalar *matrix[Steps::kMaxBands], *unknowns[Steps::kMaxBands], *b = b_.read(i);
       Scalar* residuals = correction_.write(i);
       for (int j = 0; j <= 2 * k; ++j) {
@@ -275,7 +276,7 @@ class TileSolver {
     }
   }
 
-  void update(bool restart) {
+  __attribute__((noinline)) void update(bool restart) {
     for (int64_t row = 0; row < m_; ++row) {
       Scalar* x = solution_.write(row);
       const Scalar* change = correction_.read(row);
@@ -285,7 +286,7 @@ class TileSolver {
     }
   }
 
-  void deliver() {
+  __attribute__((noinline)) void deliver() {
     for (int64_t row = 0; row < m_; ++row)
       std::copy_n(solution_.read(row), steps_.tile.lanes, x_.write(row));
     x_.flush();

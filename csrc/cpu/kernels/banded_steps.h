@@ -77,7 +77,8 @@ class TileSteps {
   TileSteps(Width width, const Tile<kWidth>& largest) : qr{width}, states_(largest.vectors()) {}
 
   // The bands are the layout's first operands.
-  void bind(const BatchLayout& layout, int64_t rows, const Tile<kWidth>& new_tile) {
+  __attribute__((noinline)) void bind(const BatchLayout& layout, int64_t rows,
+                                      const Tile<kWidth>& new_tile) {
     tile = new_tile;
     rows_ = rows;
     for (int j = 0, n = qr.span(); j <= n; ++j)
@@ -158,6 +159,7 @@ class TileSteps {
 
   template <class Use>
   TSA_KERNEL_FN void step(int64_t t, const Use& use) {
+    stop_if_interrupted<4096>(t);
     const Scalar* sources[kMaxBands];
     TSA_UNROLL_BANDS
     for (int j = 0, n = qr.span(); j <= n; ++j) sources[j] = entries(t, j);
@@ -190,8 +192,8 @@ class StoredFactor {
   int first_sin() const { return Words::kCos + width_.lower; }
   int first_upper() const { return Words::kCos + 2 * width_.lower; }
 
-  void bind(Strided first_plane, int64_t plane_stride, int64_t rows,
-            const Tile<Lanes::kWidth>& tile) {
+  __attribute__((noinline)) void bind(Strided first_plane, int64_t plane_stride, int64_t rows,
+                                      const Tile<Lanes::kWidth>& tile) {
     first_ = first_plane;
     plane_stride_ = plane_stride;
     for (int w = 0; w < words(); ++w)
@@ -203,6 +205,7 @@ class StoredFactor {
   template <class Use>
   TSA_KERNEL_FN void with_row(int64_t t, int64_t rows_ahead, int first_word, int end_word,
                               const Use& use) {
+    stop_if_interrupted<4096>(t);
     const auto is_wanted = [=](int w) {
       return w < Words::kCos || (w >= first_word && w < end_word);
     };

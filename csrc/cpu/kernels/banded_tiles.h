@@ -2,13 +2,12 @@
 // compute type, whatever its strides and dtype.
 #pragma once
 
-#include <ATen/Parallel.h>
-
 #include "csrc/batch_layout.h"
 #include "csrc/cpu/kernels/convert.h"
 #include "csrc/cpu/kernels/matrix.h"
 #include "csrc/cpu/kernels/simd_lanes.h"
 #include "csrc/cpu/memory.h"
+#include "csrc/cpu/parallel.h"
 
 namespace tsa::cpu {
 inline namespace CPU_CAPABILITY {
@@ -46,12 +45,13 @@ void for_each_tile(const BatchLayout& layout, int64_t max_vectors, int64_t work,
   const int64_t tiles = per_group * layout.groups;
   const Tile<Width> largest{0, 0, std::min(layout.lanes, at::divup(vectors, per_group) * Width)};
 
-  at::parallel_for(0, tiles, at::divup(tiles, threads), [&](int64_t begin, int64_t end) {
+  parallel_for(0, tiles, at::divup(tiles, threads), [&](int64_t begin, int64_t end) {
     auto worker = make_worker(largest);
     for (int64_t index = begin; index < end; ++index) {
       const int64_t part = index % per_group;
       const int64_t first = vectors * part / per_group * Width;
       const int64_t last = std::min(layout.lanes, vectors * (part + 1) / per_group * Width);
+      if (index > begin) stop_if_interrupted();
       worker(Tile<Width>{index / per_group, first, last - first});
     }
   });
@@ -81,20 +81,14 @@ class TileRows {
   // Valid until a row of another block is asked for.
   const Scalar* read(int64_t row) {
     if (is_direct_) return direct(row);
-    if ((row & -kBlockRows) != block_) {
-      enter(row & -kBlockRows);
-      transfer</*Load=*/true>();
-    }
+    if ((row & -kBlockRows) != block_) start_reading(row & -kBlockRows);
     return staged(row);
   }
 
   // Write all rows in one direction, then call flush().
   Scalar* write(int64_t row) {
     if (is_direct_) return direct(row);
-    if ((row & -kBlockRows) != block_) {
-      flush();
-      enter(row & -kBlockRows);
-    }
+    if ((row & -kBlockRows) != block_) start_writing(row & -kBlockRows);
     return staged(row);
   }
 
@@ -114,6 +108,16 @@ class TileRows {
     return static_cast<Scalar*>(operand_.data) + row * operand_.row_stride;
   }
   Scalar* staged(int64_t row) const { return staging_ + (row & (kBlockRows - 1)) * pitch_; }
+
+  // Inlined wherever a row is read or written, these two would double the time to compile.
+  __attribute__((noinline)) void start_reading(int64_t block) {
+    enter(block);
+    transfer</*Load=*/true>();
+  }
+  __attribute__((noinline)) void start_writing(int64_t block) {
+    flush();
+    enter(block);
+  }
 
   // Many operands are bound and never read, so the block is allocated only now.
   void enter(int64_t block) {

@@ -1,5 +1,7 @@
 #include "csrc/cpu/kernels/block_update.h"
 
+#include "csrc/cpu/parallel.h"
+
 namespace tsa::cpu {
 inline namespace CPU_CAPABILITY {
 namespace {
@@ -34,6 +36,7 @@ void update_rows(Matrix<T> a, int64_t first_row, int64_t rows, int64_t depth,
   // Far-apart columns would each take a cache line, and a page, for a few entries.
   const bool is_scattered = count == 1 && std::abs(a.column_stride) * sizeof(T) >= 1024;
   for (int64_t row = 0; row < rows; row += kStripRows) {
+    if (row > 0) stop_if_interrupted();
     const int64_t height = std::min(kStripRows, rows - row);
     Matrix<T> strip = a.from(row, 0);
     if (is_scattered) {

@@ -1,9 +1,8 @@
 #include "csrc/cpu/copy.h"
 
-#include <ATen/Parallel.h>
-
 #include "csrc/cpu/kernels/convert.h"
 #include "csrc/cpu/kernels/matrix.h"
+#include "csrc/cpu/parallel.h"
 
 namespace tsa::cpu {
 namespace {
@@ -12,7 +11,7 @@ constexpr int64_t kGrainElements = 16384;
 
 template <class From, class To>
 void copy_as(const Strided& from, const Strided& to, int64_t count) {
-  at::parallel_for(0, count, 2 * kGrainElements, [&](int64_t begin, int64_t end) {
+  parallel_for(0, count, 2 * kGrainElements, [&](int64_t begin, int64_t end) {
     const int64_t stride = from.row_stride;
     const From* __restrict source = static_cast<const From*>(from.data) + begin * stride;
     To* __restrict target = static_cast<To*>(to.data) + begin;
@@ -40,7 +39,7 @@ void copy_matrices<Isa::CPU_CAPABILITY>(const BatchLayout& layout, int64_t colum
   const int64_t down = at::divup(layout.m, kBlock), across = at::divup(columns, kBlock);
   const int64_t grain = kGrainElements / (std::min(layout.m, kBlock) * std::min(columns, kBlock));
   with_compute_type(layout.dtype, [&]<class T>() {
-    at::parallel_for(
+    parallel_for(
         0, layout.groups * layout.lanes * down * across, grain, [&](int64_t begin, int64_t end) {
           for (int64_t task = begin; task < end; ++task) {
             const int64_t item = task / across / down, row = task / across % down * kBlock,

@@ -48,8 +48,8 @@ TSA_KERNEL_FN void shuffle_round(Vector* block, std::integer_sequence<int, Lane.
     const Vector a = block[first + source * Step],
                  b = block[first + (source + (Step == 1 ? Group / 2 : 1)) * Step];
     const bool is_second = Step == 1 ? member % 2 : member >= Group / 2;
-    shuffled[i] = is_second ? __builtin_shufflevector(a, b, Pattern::source(1, Lane)...)
-                            : __builtin_shufflevector(a, b, Pattern::source(0, Lane)...);
+    shuffled[i] = is_second ? pick_lanes<Pattern::source(1, Lane)...>(a, b)
+                            : pick_lanes<Pattern::source(0, Lane)...>(a, b);
   }
   TSA_UNROLL
   for (int i = 0; i < kWidth; ++i) block[i] = shuffled[i];

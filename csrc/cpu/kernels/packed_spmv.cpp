@@ -127,7 +127,7 @@ void multiply(const std::byte* matrix, const T* x, T* out) {
   const auto& header = *reinterpret_cast<const Header*>(matrix);
   const auto* blocks = reinterpret_cast<const Block*>(&header + 1);
   const int64_t grain = at::divup(header.blocks, threads_for(header.work));
-  at::parallel_for(0, header.blocks, grain, [&](int64_t begin, int64_t end) {
+  parallel_for(0, header.blocks, grain, [&](int64_t begin, int64_t end) {
     for (const Block block : std::span(blocks + begin, blocks + end)) {
       BlockReader<T> reader(matrix, block, x);
       T* const rows = out + block.first_row;

@@ -50,11 +50,18 @@ struct PackOf<T, 1> {
 template <class T, int Width>
 using Pack = typename PackOf<T, Width>::type;
 
-// Lane i takes lane `Source(i)` of a, or of b from the end of a on.
+// The listed lanes of a, or of b from the end of a on.
+template <int... Lane, class Vector>
+TSA_KERNEL_FN Vector pick_lanes(Vector a, Vector b) {
+  // A comparison has the type that the indices need: integers as wide as the lanes.
+  return __builtin_shuffle(a, b, decltype(a == b){Lane...});
+}
+
+// Lane i takes lane `Source(i)`, numbered likewise.
 template <auto Source, class Vector>
 TSA_KERNEL_FN Vector shuffle(Vector a, Vector b) {
   return [=]<int... I>(std::integer_sequence<int, I...>) TSA_INLINE {
-    return __builtin_shufflevector(a, b, Source(I)...);
+    return pick_lanes<Source(I)...>(a, b);
   }(std::make_integer_sequence<int, sizeof(a) / sizeof(a[0])>());
 }
 

@@ -4,6 +4,7 @@
 #include <ATen/cpu/vec/vec.h>
 
 #include "csrc/cpu/kernels/simd.h"
+#include "csrc/versions.h"
 
 namespace tsa::cpu {
 inline namespace CPU_CAPABILITY {
@@ -57,7 +58,7 @@ struct SimdLanes {
   static TSA_KERNEL_FN void sub(Real& d, Real x, Real y) { d = x - y; }
   static TSA_KERNEL_FN void mul(Real& d, Real x, Real y) { d = x * y; }
   static TSA_KERNEL_FN void add_product(Real& d, Real x, Real y) { d = at::vec::fmadd(x, y, d); }
-  static TSA_KERNEL_FN void sub_product(Real& d, Real x, Real y) { d = at::vec::fnmadd(x, y, d); }
+  static TSA_KERNEL_FN void sub_product(Real& d, Real x, Real y) { d = fnmadd(x, y, d); }
   static TSA_KERNEL_FN Real conj(Real x) { return x; }
   static TSA_KERNEL_FN void square(Real& d, Real x) { d = x * x; }
   static TSA_KERNEL_FN void add_square(Real& d, Real x) { add_product(d, x, x); }
@@ -82,15 +83,15 @@ struct SimdLanes {
   }
   static TSA_KERNEL_FN void mul(Complex& d, Complex x, Real y) { d = {x.re * y, x.im * y}; }
   static TSA_KERNEL_FN void mul(Complex& d, Complex x, Complex y) {
-    d = {at::vec::fnmadd(x.im, y.im, x.re * y.re), at::vec::fmadd(x.im, y.re, x.re * y.im)};
+    d = {fnmadd(x.im, y.im, x.re * y.re), at::vec::fmadd(x.im, y.re, x.re * y.im)};
   }
   static TSA_KERNEL_FN void add_product(Complex& d, Complex x, Complex y) {
-    d = {at::vec::fnmadd(x.im, y.im, at::vec::fmadd(x.re, y.re, d.re)),
+    d = {fnmadd(x.im, y.im, at::vec::fmadd(x.re, y.re, d.re)),
          at::vec::fmadd(x.im, y.re, at::vec::fmadd(x.re, y.im, d.im))};
   }
   static TSA_KERNEL_FN void sub_product(Complex& d, Complex x, Complex y) {
-    d = {at::vec::fmadd(x.im, y.im, at::vec::fnmadd(x.re, y.re, d.re)),
-         at::vec::fnmadd(x.im, y.re, at::vec::fnmadd(x.re, y.im, d.im))};
+    d = {at::vec::fmadd(x.im, y.im, fnmadd(x.re, y.re, d.re)),
+         fnmadd(x.im, y.re, fnmadd(x.re, y.im, d.im))};
   }
   static TSA_KERNEL_FN Complex conj(Complex x) { return {x.re, x.im.neg()}; }
   static TSA_KERNEL_FN void square(Real& d, Complex x) {

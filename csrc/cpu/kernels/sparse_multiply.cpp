@@ -13,14 +13,14 @@ constexpr int64_t kLongRow = 32;
 
 // A checked block of rows. values[p] and col[p] belong to entry p.
 template <class T, class Index>
-struct Block {
+struct RowBlock {
   const Index *crow, *col;
   const T* values;
   int64_t first, end;
 };
 
 template <class T, class Index>
-void multiply_vector(const Block<T, Index> block, const T* __restrict x, T* __restrict out,
+void multiply_vector(const RowBlock<T, Index> block, const T* __restrict x, T* __restrict out,
                      Scratch<T>& scratch) {
   const auto [crow, col, values, first, end] = block;
   const int64_t begin = crow[first], count = crow[end] - begin;
@@ -50,7 +50,7 @@ void multiply_vector(const Block<T, Index> block, const T* __restrict x, T* __re
 // Keeps `Vectors` vectors of an output row in registers. The last starts at `last`, so that it can
 // overlap the one before instead of being masked.
 template <int Width, int Vectors, class T, class Index>
-__attribute__((noinline)) void multiply_panel(const Block<T, Index> block, const T* x, T* out,
+__attribute__((noinline)) void multiply_panel(const RowBlock<T, Index> block, const T* x, T* out,
                                               int64_t pitch, int64_t last) {
   // Narrow panels split the sum, to have enough multiply-adds in flight.
   constexpr int kChains = Vectors <= 2 ? 4 : Vectors <= 4 ? 2 : 1;
@@ -83,7 +83,7 @@ __attribute__((noinline)) void multiply_panel(const Block<T, Index> block, const
 }
 
 template <int Width, class T, class Index>
-void multiply_matrix(const Block<T, Index>& block, const T* x, T* out, int64_t width) {
+void multiply_matrix(const RowBlock<T, Index>& block, const T* x, T* out, int64_t width) {
   if constexpr (Width > 1) {
     if (width < Width) return multiply_matrix<Width / 2>(block, x, out, width);
   }
@@ -93,14 +93,15 @@ void multiply_matrix(const Block<T, Index>& block, const T* x, T* out, int64_t w
   }(std::make_integer_sequence<int, kMaxVectors>());
 
   for (int64_t start = 0; start < width; start += kMaxVectors * Width) {
+    stop_if_interrupted<64>(start / (kMaxVectors * Width));
     const int64_t columns = std::min<int64_t>(width - start, kMaxVectors * Width);
     kPanels[(columns - 1) / Width](block, x + start, out + start, width, columns - Width);
   }
 }
 
 template <class T, class Index>
-void scatter(const Block<T, Index> block, const T* __restrict x, T* __restrict out, int64_t width,
-             Scratch<T>& scratch) {
+void scatter(const RowBlock<T, Index> block, const T* __restrict x, T* __restrict out,
+             int64_t width, Scratch<T>& scratch) {
   const auto [crow, col, values, first, end] = block;
   if (width == 1) {
     const int64_t begin = crow[first], count = crow[end] - begin;
@@ -150,7 +151,7 @@ class Multiplier {
       multiply(group, part, parts, partial(group, part));
     });
     if (parts == 1) return;
-    at::parallel_for(0, out_size_, /*grain_size=*/16384, [&](int64_t begin, int64_t end) {
+    parallel_for(0, out_size_, /*grain_size=*/16384, [&](int64_t begin, int64_t end) {
       for (int64_t group = 0; group < groups; ++group) {
         for (int64_t part = 1; part < parts; ++part) {
           const T* term = partial(group, part);
@@ -167,8 +168,11 @@ class Multiplier {
   template <class Run>
   void for_each_task(int64_t parts, int64_t threads, const Run& run) const {
     const int64_t tasks = product_.groups * parts;
-    at::parallel_for(0, tasks, at::divup(tasks, threads), [&](int64_t begin, int64_t end) {
-      for (int64_t task = begin; task < end; ++task) run(task / parts, task % parts);
+    parallel_for(0, tasks, at::divup(tasks, threads), [&](int64_t begin, int64_t end) {
+      for (int64_t task = begin; task < end; ++task) {
+        if (task > begin) stop_if_interrupted();
+        run(task / parts, task % parts);
+      }
     });
   }
 
@@ -179,7 +183,7 @@ class Multiplier {
         pattern_.first_row_of(part, parts), pattern_.first_row_of(part + 1, parts),
         [&](int64_t first, int64_t end) {
           const T* values = values_of(group, pattern_.crow[first], pattern_.crow[end], staged);
-          const Block<T, Index> block{pattern_.crow, pattern_.col, values, first, end};
+          const RowBlock<T, Index> block{pattern_.crow, pattern_.col, values, first, end};
           if (product_.transpose) {
             scatter(block, x, out, product_.width, scratch);
           } else if (product_.width == 1) {

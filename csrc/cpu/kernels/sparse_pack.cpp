@@ -257,7 +257,7 @@ void pack(const CsrArrays<int32_t>& pattern, const T* values,
   std::byte* const matrix = allocate(size);
   std::memcpy(matrix, &header, sizeof(Header));
   std::ranges::copy(blocks, reinterpret_cast<Block*>(matrix + sizeof(Header)));
-  at::parallel_for(0, header.blocks, 2, [&](int64_t begin, int64_t end) {
+  parallel_for(0, header.blocks, 2, [&](int64_t begin, int64_t end) {
     for (int64_t b = begin; b < end; ++b)
       std::ranges::copy(contents[b], matrix + blocks[b].values_offset);
   });

@@ -35,6 +35,7 @@ void run(const SparseSample& sample, const CsrArrays<Index>& pattern) {
         pattern.first_row_of(part, parts), pattern.first_row_of(part + 1, parts),
         [&](int64_t first, int64_t end) {
           for (int64_t group = 0; group < sample.groups; ++group) {
+            stop_if_interrupted<16>(group);
             sample_rows(pattern, first, end,
                         static_cast<const T*>(sample.a) + group * pattern.rows * depth,
                         static_cast<const T*>(sample.b) + group * pattern.columns * depth,

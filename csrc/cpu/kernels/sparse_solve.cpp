@@ -69,6 +69,7 @@ void solve_columns(const SparseSolve& solve, const T* values, const T* b, T* x, 
 
   // A short last panel starts early, and solves some columns of the one before again.
   for (int64_t start = 0; start < columns; start += kMaxVectors * Width) {
+    if (start > 0) stop_if_interrupted();
     start = std::min(start, columns - Width);
     const int64_t count = std::min<int64_t>(columns - start, kMaxVectors * Width);
     kPanels[(count - 1) / Width](solve, values, b + start, x + start, count - Width);
@@ -87,8 +88,9 @@ void run(const SparseSolve& solve) {
     return part == parts ? solve.width : shares * part / parts * kShare;
   };
   const int64_t tasks = solve.groups * parts;
-  at::parallel_for(0, tasks, at::divup(tasks, threads), [&](int64_t begin, int64_t end) {
+  parallel_for(0, tasks, at::divup(tasks, threads), [&](int64_t begin, int64_t end) {
     for (int64_t task = begin; task < end; ++task) {
+      if (task > begin) stop_if_interrupted();
       const int64_t group = task / parts, first = first_column(task % parts);
       solve_columns<kFullWidth<T>>(
           solve, static_cast<const T*>(solve.values) + group * solve.nnz,

@@ -1,7 +1,6 @@
 // One triangle of u v^T. Each panel of columns computes only the rows that reach the triangle.
-#include <ATen/Parallel.h>
-
 #include "csrc/cpu/kernels/block_update.h"
+#include "csrc/cpu/parallel.h"
 #include "csrc/cpu/triangular_kernels.h"
 
 namespace tsa::cpu {
@@ -19,17 +18,17 @@ class TriangleProduct {
     if (cuts_.count() == 1 && depth_ <= kBlockDepth) return run_small();
     const int64_t blocks = at::divup(cuts_.count(), kTaskPanels);
     const int64_t work = (m_ + 8) * (depth_ + 8) * at::divup(cuts_.vectors(), blocks);
-    at::parallel_for(0, layout_.groups * layout_.lanes * blocks, 1 + 40'000 / work,
-                     [&](int64_t begin, int64_t end) {
-                       Scratch<T> packed, scratch;
-                       for (int64_t task = begin; task < end; ++task) {
-                         // Long and short blocks alternate, so that equal ranges of tasks are equal
-                         // work.
-                         const int64_t turn = task % blocks,
-                                       block = turn % 2 ? blocks - 1 - turn / 2 : turn / 2;
-                         run_block(task / blocks, block * kTaskPanels, packed, scratch);
-                       }
-                     });
+    parallel_for(0, layout_.groups * layout_.lanes * blocks, 1 + 40'000 / work,
+                 [&](int64_t begin, int64_t end) {
+                   Scratch<T> packed, scratch;
+                   for (int64_t task = begin; task < end; ++task) {
+                     // Long and short blocks alternate, so that equal ranges of tasks are equal
+                     // work.
+                     const int64_t turn = task % blocks,
+                                   block = turn % 2 ? blocks - 1 - turn / 2 : turn / 2;
+                     run_block(task / blocks, block * kTaskPanels, packed, scratch);
+                   }
+                 });
   }
 
  private:
@@ -40,23 +39,24 @@ class TriangleProduct {
     for (int64_t i = 0; i < size; ++i)
       is_used[i] = (upper_ ? i % m_ - i / m_ : i / m_ - i % m_) >= strict_;
 
-    at::parallel_for(
-        0, layout_.groups * layout_.lanes, 1 + 20'000 / (m_ * (depth_ + 4)),
-        [&](int64_t item, int64_t end) {
-          Scratch<T> packed, scratch;
-          for (int64_t count; item < end; item += count) {
-            count = std::min({at_once, end - item, layout_.lanes - item % layout_.lanes});
-            const Panel<T> panel{
-                {packed.reserve(count * depth_ * m_), m_, 1, depth_ * m_}, operand(2, item), m_};
-            copy_matrix(operand(1, item).transposed(), panel.x, depth_, m_, count);
-            update_rows<T>(operand(0, item), 0, m_, depth_, {&panel, 1}, /*sign=*/0, scratch,
-                           count);
-            for (int64_t i = 0; i < count; ++i) {
-              T* out = panel.out.item(i).data;
-              for (int64_t j = 0; j < size; ++j) out[j] = is_used[j] ? out[j] : T(0);
-            }
-          }
-        });
+    parallel_for(0, layout_.groups * layout_.lanes, 1 + 20'000 / (m_ * (depth_ + 4)),
+                 [&](int64_t item, int64_t end) {
+                   Scratch<T> packed, scratch;
+                   for (int64_t count; item < end; item += count) {
+                     count = std::min({at_once, end - item, layout_.lanes - item % layout_.lanes});
+                     const Panel<T> panel{{packed.reserve(count * depth_ * m_), m_, 1, depth_ * m_},
+                                          operand(2, item),
+                                          m_};
+                     copy_matrix(operand(1, item).transposed(), panel.x, depth_, m_, count);
+                     update_rows<T>(operand(0, item), 0, m_, depth_, {&panel, 1}, /*sign=*/0,
+                                    scratch, count);
+                     for (int64_t i = 0; i < count; ++i) {
+                       T* out = panel.out.item(i).data;
+                       for (int64_t j = 0; j < size; ++j) out[j] = is_used[j] ? out[j] : T(0);
+                     }
+                     if (item + count < end) stop_if_interrupted();
+                   }
+                 });
   }
 
   Matrix<T> operand(int index, int64_t item) const {
@@ -71,6 +71,7 @@ class TriangleProduct {
     T* const memory = packed.reserve(count * panel_size);
 
     for (int64_t k = 0; k < depth_; k += kBlockDepth) {
+      stop_if_interrupted();
       const int64_t depth = std::min(kBlockDepth, depth_ - k);
       const auto update = [&](int64_t row, int64_t end_row, std::span<const Panel<T>> panels) {
         update_rows(u.from(row, k), row, end_row - row, depth, panels, /*sign=*/k > 0, scratch);

@@ -1,10 +1,10 @@
 // Triangular products and solves. An upper triangle is a lower one read backwards, so there is one
 // case. Small matrices with dense rows are worked on where they lie. Otherwise a block of columns
 // of b is packed into panels, and goes through the triangle a block of kBlockDepth rows at a time.
-#include <ATen/Parallel.h>
 #include <c10/util/TypeCast.h>
 
 #include "csrc/cpu/kernels/block_update.h"
+#include "csrc/cpu/parallel.h"
 #include "csrc/cpu/triangular_kernels.h"
 
 namespace tsa::cpu {
@@ -78,6 +78,7 @@ class Applier {
 
  private:
   static constexpr int64_t kMaxDirectRows = 160, kCachedElements = 2048;
+  static constexpr int64_t kElementsBetweenInterrupts = 1 << 20;
 
   Matrix<T> oriented(Matrix<T> matrix) const {
     return options_.upper ? matrix.upside_down(m_) : matrix;
@@ -102,34 +103,37 @@ class Applier {
     const int64_t count = layout_.groups * layout_.lanes;
     // With one panel, a kernel loops over matrices itself. With more, they stay in cache for all.
     const int64_t at_once =
-        panels.count() == 1 && !is_staged ? count : 1 + kCachedElements / (m_ * n_);
+        1 + (panels.count() == 1 && !is_staged ? kElementsBetweenInterrupts : kCachedElements) /
+                (m_ * n_);
     const bool splits_columns = !is_staged && count < at::get_num_threads();
     const int64_t tasks = splits_columns ? panels.count() : count;
 
-    at::parallel_for(
-        0, tasks, grain(splits_columns ? kPanelColumns<T> * count : n_),
-        [&](int64_t begin, int64_t end) {
-          Scratch<T> staging;
-          for (int64_t item = splits_columns ? 0 : begin, last = splits_columns ? count : end;
-               item < last;) {
-            const int64_t lane = item % layout_.lanes;
-            const int64_t taken = std::min({at_once, last - item, layout_.lanes - lane});
-            const Operands given = operands(item / layout_.lanes, lane);
-            Operands p = given;
-            if (is_staged) {
-              p.b = p.out = oriented({staging.reserve(taken * m_ * n_), n_, 1, m_ * n_});
-              copy_matrix(given.b, p.b, m_, n_, taken);
-            }
-            for (int64_t panel = splits_columns ? begin : 0;
-                 panel < (splits_columns ? end : panels.count()); ++panel) {
-              const int64_t start = panels.start(panel);
-              run<T>({p.a, p.b.from(0, start), p.out.from(0, start), m_, panels.width(panel),
-                      options_.solve, options_.unit, alpha_, taken});
-            }
-            if (is_staged) copy_matrix(p.out, given.out, m_, n_, taken);
-            item += taken;
-          }
-        });
+    parallel_for(0, tasks, grain(splits_columns ? kPanelColumns<T> * count : n_),
+                 [&](int64_t begin, int64_t end) {
+                   Scratch<T> staging;
+                   for (int64_t item = splits_columns ? 0 : begin,
+                                last = splits_columns ? count : end;
+                        item < last;) {
+                     const int64_t lane = item % layout_.lanes;
+                     const int64_t taken = std::min({at_once, last - item, layout_.lanes - lane});
+                     const Operands given = operands(item / layout_.lanes, lane);
+                     Operands p = given;
+                     if (is_staged) {
+                       p.b = p.out = oriented({staging.reserve(taken * m_ * n_), n_, 1, m_ * n_});
+                       copy_matrix(given.b, p.b, m_, n_, taken);
+                     }
+                     for (int64_t panel = splits_columns ? begin : 0;
+                          panel < (splits_columns ? end : panels.count()); ++panel) {
+                       stop_if_interrupted<256>(panel);
+                       const int64_t start = panels.start(panel);
+                       run<T>({p.a, p.b.from(0, start), p.out.from(0, start), m_,
+                               panels.width(panel), options_.solve, options_.unit, alpha_, taken});
+                     }
+                     if (is_staged) copy_matrix(p.out, given.out, m_, n_, taken);
+                     item += taken;
+                     if (item < last) stop_if_interrupted();
+                   }
+                 });
   }
 
   // The columns of `folded` neighbouring problems, which share their triangle, count as one matrix.
@@ -152,13 +156,14 @@ class Applier {
     const auto work = [&](int64_t begin, int64_t end) {
       Scratch<T> packed;
       for (int64_t task = begin; task < end; ++task) {
+        if (task > begin) stop_if_interrupted();
         const int64_t item = task / blocks * folded, block = task % blocks;
         apply_block(operands(item / layout_.lanes, item % layout_.lanes), start(block),
                     start(block + 1), packed);
       }
     };
     if (shares_rows) return work(0, problems * blocks);
-    at::parallel_for(0, problems * blocks, grain(columns / blocks), work);
+    parallel_for(0, problems * blocks, grain(columns / blocks), work);
   }
 
   // Copies the folded columns from `first` on to or from a panel.
@@ -207,7 +212,7 @@ class Applier {
       };
       const auto update = [&](int64_t first_row, int64_t end_row, int64_t column, int64_t columns) {
         for (Panel<T>& panel : used) panel.x = panel.out.from(column, 0);
-        at::parallel_for(first_row, end_row, /*grain_size=*/64, [&](int64_t begin, int64_t end) {
+        parallel_for(first_row, end_row, /*grain_size=*/64, [&](int64_t begin, int64_t end) {
           Scratch<T> scratch;
           update_rows<T>(p.a.from(begin, column), begin, end - begin, columns, used,
                          options_.solve ? -1 : 1, scratch);

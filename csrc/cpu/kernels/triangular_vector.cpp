@@ -1,11 +1,11 @@
 // A triangle times one vector, or solved with it. Each entry is read once, so SIMD vectors run
 // along whichever axis of the triangle is dense, and half types are widened in registers.
-#include <ATen/Parallel.h>
 #include <c10/util/TypeCast.h>
 
 #include "csrc/cpu/kernels/convert.h"
 #include "csrc/cpu/kernels/matrix.h"
 #include "csrc/cpu/memory.h"
+#include "csrc/cpu/parallel.h"
 #include "csrc/cpu/triangular_kernels.h"
 
 namespace tsa::cpu {
@@ -34,7 +34,7 @@ class VectorProblem {
       const auto start = [&](int64_t part) {
         return part == parts ? m_ : int64_t(m_ * std::sqrt(double(part) / parts)) & -kTile;
       };
-      return at::parallel_for(0, parts, 1, [&](int64_t begin, int64_t end) {
+      return parallel_for(0, parts, 1, [&](int64_t begin, int64_t end) {
         add_block({start(begin), start(end)}, {0, start(begin)});
         finish_diagonal({start(begin), start(end)});
       });
@@ -43,8 +43,8 @@ class VectorProblem {
         {0, m_}, kBlock, [&](Range block) { finish_diagonal(block); },
         [&](Range rows, Range columns) {
           const int64_t grain = 1 + kEntriesPerThread / (columns.end - columns.begin);
-          at::parallel_for(rows.begin, rows.end, grain,
-                           [&](int64_t begin, int64_t end) { add_block({begin, end}, columns); });
+          parallel_for(rows.begin, rows.end, grain,
+                       [&](int64_t begin, int64_t end) { add_block({begin, end}, columns); });
         });
   }
 
@@ -170,6 +170,7 @@ void run(const BatchLayout& layout, const TriangularOptions& options) {
   const auto run_items = [&](int64_t begin, int64_t end) {
     Scratch<T> staging;
     for (int64_t item = begin; item < end; ++item) {
+      stop_if_interrupted<8>(item);
       const auto operand = [&](int index) {
         return layout.at(index, item / layout.lanes, item % layout.lanes);
       };
@@ -184,7 +185,7 @@ void run(const BatchLayout& layout, const TriangularOptions& options) {
   };
   // With fewer problems than threads, each problem's rows are shared instead.
   if (count == 1 || (count < at::get_num_threads() && m > 512)) return run_items(0, count);
-  at::parallel_for(0, count, 1 + 40'000 / (m * m), run_items);
+  parallel_for(0, count, 1 + 40'000 / (m * m), run_items);
 }
 
 }  // namespace
