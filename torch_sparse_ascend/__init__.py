@@ -5,8 +5,11 @@ Importing the package also registers its ops under `torch.ops.sparse_ascend`.
 
 from . import (  # noqa: F401
     _banded_rules,
-    _dtensor_setup,
+    _late_setup,
+    _sparse_arguments,
     _sparse_arithmetic_rules,
+    _sparse_in_torch,
+    _sparse_pytree,
     _sparse_rules,
     _sparse_solve_rules,
     _triangular_rules,

@@ -5,11 +5,10 @@ from functools import partial
 from typing import Any
 
 import torch
-from torch import Tensor
-from torch._C import DispatchKey, DispatchKeySet
-from torch._ops import OpOverload
+from torch import DispatchKey, DispatchKeySet, Tensor
 
 from ._native import library
+from ._versions import Op, exclude_keys
 
 HALF_TYPES = (torch.float16, torch.bfloat16)
 _ELIGIBLE = (torch.float32, *HALF_TYPES)
@@ -44,11 +43,11 @@ def cast(argument: Any, dtype: torch.dtype) -> Any:
     return argument.to(dtype) if is_cast else argument
 
 
-def register_autocast(op: OpOverload, rule: Callable[..., Any]) -> None:
+def register_autocast(op: Op, rule: Callable[..., Any]) -> None:
     """`rule(op, region_dtype, *args, **kwargs)` runs with autocast off."""
 
     def call(key: DispatchKey, /, *args: Any, **kwargs: Any) -> Any:
-        with torch._C._ExcludeDispatchKeyGuard(DispatchKeySet(key)):
+        with exclude_keys(DispatchKeySet(key)):
             first = args[0][0] if isinstance(args[0], list) else args[0]
             return rule(op, torch.get_autocast_dtype(first.device.type), *args, **kwargs)
 
@@ -56,9 +55,9 @@ def register_autocast(op: OpOverload, rule: Callable[..., Any]) -> None:
         library.impl(op, partial(call, getattr(DispatchKey, name)), name)
 
 
-def follow_region(op: OpOverload, region: torch.dtype, /, *args: Any, **kwargs: Any) -> Any:
+def follow_region(op: Op, region: torch.dtype, /, *args: Any, **kwargs: Any) -> Any:
     return op(*(cast(argument, region) for argument in args), **kwargs)
 
 
-def promote_halves(op: OpOverload, region: torch.dtype, /, *args: Any, **kwargs: Any) -> Any:
+def promote_halves(op: Op, region: torch.dtype, /, *args: Any, **kwargs: Any) -> Any:
     return follow_region(op, torch.float32, *args, **kwargs)

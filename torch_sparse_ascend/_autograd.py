@@ -6,19 +6,26 @@ cannot run inside the dispatcher under `torch.func`. So the formulas go into the
 that needs a derivative.
 """
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
 import torch
 from torch import Tensor
-from torch._functorch.utils import enable_single_level_autograd_function
-from torch._ops import OpOverload
-from torch.autograd.forward_ad import _set_fwd_grad_enabled, unpack_dual
-from torch.autograd.function import _SingleLevelFunction
+from torch.autograd.forward_ad import unpack_dual
 
-from ._native import library, ops
+from ._native import library, op_name, ops
 from ._sharded_ops import call_on_shards
 from ._sharding import is_transformed, needs_split
+from ._versions import (
+    Op,
+    allow_single_level_nodes,
+    below_autograd,
+    is_under_torch_func,
+    keys_after_autograd,
+    set_forward_mode,
+    single_level_node,
+)
 
 MaybeTensors = Sequence[Tensor | None]
 
@@ -62,7 +69,7 @@ def bilinear_tangent(
     return add_all([op(u, v) for u, v in pairs if u is not None and v is not None])
 
 
-def register_derivatives(op: OpOverload, formulas: type[Derivatives]) -> None:
+def register_derivatives(op: Op, formulas: type[Derivatives]) -> None:
     def forward(ctx: Any, call: tuple[Tensor, Derivatives], *spread: Any) -> Tensor:
         output, ctx.formulas = call
         saved = ctx.formulas.save(spread, output)
@@ -79,24 +86,18 @@ def register_derivatives(op: OpOverload, formulas: type[Derivatives]) -> None:
 
     def jvp(ctx: Any, _call: None, *tangents: Tensor | None) -> Any:
         # Enclosing transforms must see the formula, but not this level's own tangents.
-        with _set_fwd_grad_enabled(True):
+        with set_forward_mode(True):
             primals = [
                 t if t is None else unpack_dual(t, level=0).primal for t in ctx.saved_tensors
             ]
             return ctx.formulas.jvp(primals, tangents)
 
-    name = op._schema.name.split("::")[1]
-    methods: dict[str, Any] = {
-        "forward": forward,
-        "backward": backward,
-        "jvp": jvp,
-        "_compiled_autograd_key": torch.autograd.Function._compiled_autograd_key,
-    }
-    node: Any = type(
-        name.title().replace("_", ""),
-        (_SingleLevelFunction,),
-        {key: staticmethod(method) for key, method in methods.items()},
-    )
+    name = op_name(op)
+
+    @functools.cache
+    def node() -> Any:
+        title = name.title().replace("_", "")
+        return single_level_node(title, forward=forward, backward=backward, jvp=jvp)
 
     def record(
         keyset: torch.DispatchKeySet, output: Tensor | None, /, *args: Any, **kwargs: Any
@@ -106,14 +107,14 @@ def register_derivatives(op: OpOverload, formulas: type[Derivatives]) -> None:
         if output is None:
             if needs_split(*spread):
                 return call_on_shards(op, args, kwargs)
-            with torch._C._AutoDispatchBelowAutograd():
-                output = op.redispatch(keyset & torch._C._after_autograd_keyset, *args, **kwargs)
+            with below_autograd():
+                output = op.redispatch(keys_after_autograd(keyset), *args, **kwargs)
         # In a tuple, the output is not taken for an input.
         call = output, formulas(*args, **kwargs)
-        if not torch._C._are_functorch_transforms_active():
-            return node.apply(call, *spread)
-        with enable_single_level_autograd_function():
-            return node.apply(call, *spread)
+        if not is_under_torch_func():
+            return node().apply(call, *spread)
+        with allow_single_level_nodes():
+            return node().apply(call, *spread)
 
     twin = getattr(ops, f"_differentiate_{name}").default
     library.impl(twin, record, "Autograd", with_keyset=True)

@@ -1,11 +1,11 @@
 """Banded systems along any axis."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils import _pytree
 
 from . import _periodic, _sharded_banded
 from ._autocast import HALF_TYPES, cast, product_dtype, solve_dtype
@@ -21,8 +21,11 @@ from ._bands import (
 )
 from ._batching import check_batches
 from ._native import ops
-from ._scalars import check_tensor
+from ._saving import Saved, loadable
+from ._scalars import check_tensor, checked_flag
 from ._sharding import needs_split
+from ._sparse_pattern import outside_inference_mode
+from ._versions import register_container
 
 _solve, _matvec = ops._banded_solve.default, ops._banded_matvec.default
 
@@ -41,6 +44,8 @@ def solve_banded(
     number, a 1-D tensor, or a tensor laid out like `b`. With `periodic`, columns wrap around.
     """
     bands = checked_list("solve_banded", bands)
+    periodic = checked_flag("solve_banded", "periodic", periodic)
+    transpose = checked_flag("solve_banded", "transpose", transpose)
     check_tensor("solve_banded", "b", b)
     if needs_split(b, *bands):
         return _sharded_banded.apply_bands(
@@ -63,6 +68,8 @@ def banded_matvec(
 ) -> Tensor:
     """`A x`, or `A^T x`, with the arguments of `solve_banded`."""
     bands = checked_list("banded_matvec", bands)
+    periodic = checked_flag("banded_matvec", "periodic", periodic)
+    transpose = checked_flag("banded_matvec", "transpose", transpose)
     check_tensor("banded_matvec", "x", x)
     if needs_split(x, *bands):
         return _sharded_banded.apply_bands(
@@ -82,8 +89,9 @@ def banded_matvec(
     return out.movedim(0, axis) if axis else out
 
 
+@loadable
 @dataclass(frozen=True, eq=False, repr=False)
-class BandedFactor:
+class BandedFactor(Saved):
     """A factored snapshot of a band matrix. `factor_banded` makes one."""
 
     _bands: tuple[Tensor, ...]
@@ -95,6 +103,7 @@ class BandedFactor:
     def solve(self, b: Tensor, *, transpose: bool = False) -> Tensor:
         """As `solve_banded` with the factored bands. Its backward pass reuses the factor too."""
         check_tensor("solve", "b", b)
+        transpose = checked_flag("solve", "transpose", transpose)
         if needs_split(self._factor, b):
             return _sharded_banded.solve(self, b, transpose)
         first, own_rank = self._bands[0], self._bands[0].dim()
@@ -128,11 +137,32 @@ class BandedFactor:
             return torch.exp(1j * log_det.imag) * (magnitude != -torch.inf), magnitude
         return determinant_sign(self._factor, log_det).to(self._dtype), log_det.to(self._dtype)
 
+    def __deepcopy__(self, memo: dict[int, Any]) -> "BandedFactor":
+        # A factor never changes, so copies can share its memory.
+        return replace(self, _bands=tuple(band.detach() for band in self._bands))
+
+    def _stored(self) -> dict[str, Any]:
+        """The arguments of `factor_banded`, and the dtype of the results."""
+        bands = [band.detach() for band in self._bands]
+        if self._is_folded:
+            bands = _sharded_banded.map_bands(_periodic.unfold_bands, bands)
+        if bands[0].dim() > 1:
+            bands = [band.movedim(0, self._dim) for band in bands]
+        return {"bands": bands, "dim": self._dim, "periodic": self._is_folded, "dtype": self._dtype}
+
+    def _restore(self, state: dict[str, Any]) -> None:
+        if "_bands" in state:
+            # Version 0.2.0 pickled the fields themselves.
+            state = BandedFactor(**state)._stored()
+        with outside_inference_mode():
+            factor = factor_banded(state["bands"], dim=state["dim"], periodic=state["periodic"])
+        vars(self).update(vars(factor), _dtype=state["dtype"])
+
 
 def factor_banded(bands: Sequence[Band], *, dim: int = -1, periodic: bool = False) -> BandedFactor:
     """Factors a band matrix, given as for `solve_banded`, for many solves or its determinant."""
     op = "factor_banded"
-    bands = checked_list(op, bands)
+    bands, periodic = checked_list(op, bands), checked_flag(op, "periodic", periodic)
     if needs_split(*bands):
         return _sharded_banded.factor(factor_banded, bands, dim, periodic)
     copies = [
@@ -195,15 +225,12 @@ def _solved(
     return _periodic.unfold(x, axis) if folded else x
 
 
-_pytree.register_pytree_node(
+register_container(
     BandedFactor,
+    ("_bands", "_factor"),
     lambda f: ([f._bands, f._factor], (f._dim, f._is_folded, f._dtype)),
     lambda children, context: BandedFactor(*children, *context),
     serialized_type_name="torch_sparse_ascend.BandedFactor",
     to_dumpable_context=lambda context: [*context[:2], str(context[2]).removeprefix("torch.")],
     from_dumpable_context=lambda dump: (*dump[:2], getattr(torch, dump[2])),
-    flatten_with_keys_fn=lambda f: (
-        [(_pytree.GetAttrKey(name), getattr(f, name)) for name in ("_bands", "_factor")],
-        (f._dim, f._is_folded, f._dtype),
-    ),
 )

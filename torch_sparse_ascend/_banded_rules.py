@@ -12,12 +12,11 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._ops import OpOverload
-from torch.utils._pytree import tree_map
 
 from ._autocast import follow_region, promote_halves, register_autocast
 from ._autograd import MaybeTensors, add_all, bilinear_tangent, register_derivatives
-from ._native import library, ops
+from ._native import library, op_name, ops
+from ._versions import Op, tree_map
 
 _gpsv, _gtsv = ops.gpsv_interleaved_batch.default, ops.gtsv_interleaved_batch.default
 _solve, _matvec = ops._banded_solve.default, ops._banded_matvec.default
@@ -153,14 +152,14 @@ class _BandGradientDerivatives:
         return bilinear_tangent(op, saved, tangents)
 
 
-def register_vmap(op: OpOverload) -> None:
+def register_vmap(op: Op) -> None:
     """The mapped axis becomes one more batch axis, along which unmapped operands broadcast."""
 
     def move(argument: Any, axis: int | None) -> Any:
         if not isinstance(argument, Tensor):
             return argument
         if argument.dim() == (axis is not None):
-            raise ValueError(f"{op._opname}: an argument has no axes; it must be [m, *batch]")
+            raise ValueError(f"{op_name(op)}: an argument has no axes; it must be [m, *batch]")
         return argument.unsqueeze(-1) if axis is None else argument.movedim(axis, -1)
 
     def rule(info: Any, axes: Sequence[Any], *args: Any, **kwargs: Any) -> tuple[Tensor, int]:

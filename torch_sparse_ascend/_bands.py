@@ -6,14 +6,14 @@ import torch
 from torch import Tensor
 
 from ._autocast import product_dtype
-from ._scalars import check_real, from_numpy
+from ._scalars import check_real, check_tensor_or_number, from_numpy
 
 Band = Tensor | float | complex
 MAX_HALF_BANDWIDTH = 8
 
 
 def checked_list(op: str, bands: Sequence[Band]) -> list[Band]:
-    if not isinstance(bands, list | tuple):
+    if not isinstance(bands, (list, tuple)):
         raise TypeError(
             f"{op}: bands is a {type(bands).__name__}; it must be a list of bands, lowest first "
             "and indexed by row. For a tensor stacked that way, pass list(bands). SciPy's `ab` is "
@@ -24,14 +24,11 @@ def checked_list(op: str, bands: Sequence[Band]) -> list[Band]:
             f"{op}: there are {len(bands)} bands; it must be an odd number up to "
             f"{2 * MAX_HALF_BANDWIDTH + 1}, with the diagonal in the middle. A missing band is 0"
         )
-    if all(type(band) is Tensor for band in bands):
+    if all(type(band) is Tensor and band.layout == torch.strided for band in bands):
         return list(bands)
     bands = [from_numpy(band) for band in bands]
     for index, band in enumerate(bands):
-        if not isinstance(band, Tensor | int | float | complex):
-            raise TypeError(
-                f"{op}: bands[{index}] is a {type(band).__name__}; it must be a tensor or a number"
-            )
+        check_tensor_or_number(op, f"bands[{index}]", band)
     return bands
 
 
@@ -48,7 +45,7 @@ def check_kinds(op: str, bands: Sequence[Tensor], like: Tensor, name: str) -> No
         if product_dtype(band) != product_dtype(like):
             raise TypeError(
                 f"{op}: bands[{index}] has dtype {band.dtype} but {name} has {like.dtype}; they "
-                "must have one dtype"
+                "must have one dtype, so convert one with .to(dtype)"
             )
 
 
@@ -75,8 +72,15 @@ def as_scalar(op: str, name: str, value: Band, like: Tensor) -> Tensor:
     check_real(op, name, value, like.dtype)
     if isinstance(value, Tensor):
         return value.to(like.device, like.dtype)
-    # Unlike torch.full, this does not recompile when the number changes.
-    return like.new_ones(()) * value if torch.compiler.is_compiling() else like.new_full((), value)
+    if torch.compiler.is_compiling():
+        # Unlike torch.full, this does not recompile when the number changes.
+        return like.new_ones(()) * value
+    try:
+        return like.new_full((), value)
+    except (RuntimeError, OverflowError):
+        raise ValueError(
+            f"{op}: {name} is {value}; it must be in the range of {like.dtype}"
+        ) from None
 
 
 def check_rank(op: str, name: str, given: Tensor, like: Tensor, dim: int) -> None:

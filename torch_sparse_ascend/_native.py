@@ -1,10 +1,14 @@
 """Loads the compiled libraries, which define the ops."""
 
+import ctypes
+import hashlib
 import importlib
 import json
 from pathlib import Path
 
 import torch
+
+from ._versions import Op
 
 _PACKAGE = Path(__file__).parent
 
@@ -13,7 +17,8 @@ def _release(version: str) -> str:
     return version.split("+")[0]
 
 
-def _load() -> None:
+def _load() -> str:
+    """Returns the digest of the libraries."""
     record = _PACKAGE / "_build.json"
     if not record.exists():
         raise ImportError(
@@ -34,9 +39,21 @@ def _load() -> None:
         torch.ops.load_library(_PACKAGE / "_npu.so")
     if build["cuda"]:
         torch.ops.load_library(_PACKAGE / "_cuda.so")
+    return str(build["digest"])
 
 
-_load()
+# Changes with any of the package's code. It is taken now, as an upgrade may replace the files.
+BUILD_DIGEST = hashlib.sha256(
+    _load().encode() + b"".join(path.read_bytes() for path in sorted(_PACKAGE.rglob("*.py")))
+).hexdigest()[:16]
 
 ops = torch.ops.sparse_ascend
 library = torch.library.Library("sparse_ascend", "IMPL")
+# Long kernels call this to answer Ctrl-C. It has to be an op, as they are not linked with Python.
+library.impl(
+    "_run_signal_handlers", ctypes.pythonapi.PyErr_CheckSignals, "CompositeExplicitAutograd"
+)
+
+
+def op_name(op: Op) -> str:
+    return str(op.name()).removeprefix("sparse_ascend::")

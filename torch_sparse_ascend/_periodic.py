@@ -34,15 +34,20 @@ def unfold(vector: Tensor, axis: int) -> Tensor:
     return _take(vector, axis, _place_of(torch.arange(m, device=vector.device), m))
 
 
+def _folded_slots(k: int, m: int, device: torch.device) -> Tensor:
+    """Where each slot of the stacked bands lies among the stacked, folded ones."""
+    row = torch.arange(m, device=device)
+    column = (row + torch.arange(-k, k + 1, device=device)[:, None]) % max(m, 1)
+    return ((_place_of(column, m) - _place_of(row, m) + 2 * k) * m + _place_of(row, m)).reshape(-1)
+
+
 def fold_bands(bands: Sequence[Tensor]) -> list[Tensor]:
     """Takes and gives [m, *batch]. Wrapped slots that coincide add."""
     k, m, device = len(bands) // 2, bands[0].shape[0], bands[0].device
     full = torch.broadcast_tensors(*bands)
     batch, slots = full[0].shape[1:], (4 * k + 1) * m
     entries = torch.cat([*full, full[0].new_zeros(1, *batch)])
-    row = torch.arange(m, device=device)
-    column = (row + torch.arange(-k, k + 1, device=device)[:, None]) % max(m, 1)
-    slot = ((_place_of(column, m) - _place_of(row, m) + 2 * k) * m + _place_of(row, m)).reshape(-1)
+    slot = _folded_slots(k, m, device)
     if m <= 2 * k:
         # No two slots of one band coincide, so the order of each sum is fixed on every device.
         folded = entries.new_zeros(slots, *batch)
@@ -55,6 +60,15 @@ def fold_bands(bands: Sequence[Tensor]) -> list[Tensor]:
             0, source.scatter(0, slot, torch.arange(slot.shape[0], device=device))
         )
     return list(folded.reshape(4 * k + 1, m, *batch).unbind())
+
+
+def unfold_bands(folded: Sequence[Tensor]) -> list[Tensor]:
+    """Bands that fold to these. Where slots coincide, the lowest band gets their sum."""
+    k, (m, *batch) = len(folded) // 4, folded[0].shape
+    slots = _folded_slots(k, m, folded[0].device)
+    bands = torch.cat(list(folded)).index_select(0, slots).view(2 * k + 1, m, *batch)
+    bands[m:] = 0
+    return list(bands.unbind())
 
 
 def wrap_around(bands: Sequence[Tensor], x: Tensor, transpose: bool) -> Tensor:

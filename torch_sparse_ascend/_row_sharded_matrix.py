@@ -18,11 +18,14 @@ from ._row_sharded_plan import (
     renumber,
     shard_range,
 )
+from ._saving import Saved, loadable
+from ._scalars import floating_like
 from ._sharding import Boundary, check_member, is_dtensor, is_transformed
 from ._sparse_functions import spmm, spmv
 from ._sparse_matrix import SparseMatrix
 from ._sparse_pattern import check_range, check_size, outside_inference_mode
-from ._sparse_sources import check_matrix
+from ._sparse_sources import check_matrix, from_array
+from ._versions import as_size
 
 if TYPE_CHECKING:
     from torch.distributed.device_mesh import DeviceMesh
@@ -30,10 +33,17 @@ if TYPE_CHECKING:
 # Given this rank's rows and the number of columns: global rows, global columns and values.
 _Entries = Callable[[range, int], tuple[Tensor, Tensor, Tensor]]
 
+# torch.compile copies a matrix's fields into its graph, and in older releases cannot do so with a
+# mesh. So the field is a key to this table, which equal meshes share.
+_MESHES: dict[str, DeviceMesh] = {}
+# Elsewhere index_add uses atomics, so its last bits would change from run to run.
+_DEVICES_THAT_ADD_IN_ORDER = ("cpu",)
+
 
 # torch.compile follows `@` only on a frozen dataclass.
+@loadable
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class RowShardedMatrix:
+class RowShardedMatrix(Saved):
     """A sparse matrix of which each rank holds one block of rows, for products with DTensors.
 
     All ranks of the mesh build it together, by `from_block`, `from_csr` or `from_coo`. Rows are cut
@@ -44,7 +54,7 @@ class RowShardedMatrix:
     _halo: Halo
     _needed: Tensor  # the global columns of the entries received
     _size: tuple[int, int]
-    _mesh: DeviceMesh
+    _mesh_key: str
     _mesh_dim: int
     _is_transposed: bool = False
 
@@ -59,7 +69,7 @@ class RowShardedMatrix:
     def from_block(
         block: Any, size: Sequence[int], mesh: DeviceMesh, *, mesh_dim: int | str = 0
     ) -> RowShardedMatrix:
-        """`block` is this rank's rows with all columns, as a torch tensor or a SciPy sparse matrix.
+        """`block` is this rank's rows with all columns, as a torch, SciPy or NumPy matrix.
 
         Its values are copied, in row-major order. `size` is that of the whole matrix.
         """
@@ -109,7 +119,7 @@ class RowShardedMatrix:
 
     @property
     def shape(self) -> torch.Size:
-        return torch.Size(self._size[::-1] if self._is_transposed else self._size)
+        return as_size(self._size[::-1] if self._is_transposed else self._size)
 
     @property
     def dtype(self) -> torch.dtype:
@@ -192,8 +202,35 @@ class RowShardedMatrix:
     def __deepcopy__(self, memo: dict[int, Any]) -> RowShardedMatrix:
         return self._with(copy.deepcopy(self._block, memo), self._is_transposed)
 
+    def __copy__(self) -> RowShardedMatrix:
+        return self._with(self._block, self._is_transposed)
+
+    def _stored(self) -> dict[str, Any]:
+        """This rank's entries. All ranks load together, as they built the matrix."""
+        row, col = self._with(self._block, False).indices()
+        return {
+            "row": row,
+            "col": col,
+            "values": self.values,
+            "size": self._size,
+            "mesh": self._mesh,
+            "mesh_dim": self._mesh_dim,
+            "transposed": self._is_transposed,
+            "packed": self._block._is_packed,
+        }
+
+    def _restore(self, state: dict[str, Any]) -> None:
+        arguments = (state[name] for name in ("row", "col", "values", "size", "mesh"))
+        matrix = self.from_coo(*arguments, mesh_dim=state["mesh_dim"])
+        matrix = matrix.packed() if state["packed"] else matrix
+        vars(self).update(vars(matrix.T if state["transposed"] else matrix))
+
+    @property
+    def _mesh(self) -> DeviceMesh:
+        return _MESHES[self._mesh_key]
+
     def _with(self, block: SparseMatrix, is_transposed: bool) -> RowShardedMatrix:
-        shared = self._halo, self._needed, self._size, self._mesh, self._mesh_dim
+        shared = self._halo, self._needed, self._size, self._mesh_key, self._mesh_dim
         return RowShardedMatrix(block, *shared, is_transposed)
 
     def _check_operand(self, x: Any) -> None:
@@ -210,7 +247,7 @@ class RowShardedMatrix:
                 f"{op}: x has shape {list(x.shape)}; it must be [{self.shape[1]}] or "
                 f"[*, {self.shape[1]}, n]. For uneven shards, give DTensor.from_local the shape"
             )
-        if product_dtype(x) != product_dtype(self._block._values):
+        if product_dtype(x) != product_dtype(floating_like(self._block._values[:0], x)):
             raise TypeError(f"{op}: x has dtype {x.dtype}; it must have the matrix's, {self.dtype}")
 
     def _multiply(self, block: SparseMatrix, x: Tensor, axis: int) -> Tensor:
@@ -229,8 +266,8 @@ class RowShardedMatrix:
         below, own, above = parts
         outgoing = torch.cat([below, above], axis)
         incoming = self._exchange(outgoing, axis, halo.sent_counts, halo.received_counts)
-        if x.is_cpu:
-            # There index_add has a fixed order too, and saves a pass over the shard.
+        if x.device.type in _DEVICES_THAT_ADD_IN_ORDER:
+            # This saves a pass over the shard.
             return own.index_add(axis, halo.picks._rows.col, incoming).to(dtype)
         with torch.autocast(x.device.type, enabled=False):
             returned = halo.picks.with_values(sums.new_ones(halo.picks.nnz)).T @ incoming
@@ -280,10 +317,11 @@ def _facts(values: Tensor) -> dict[str, Any]:
 
 
 def _block_entries(block: Any, rows: range, columns: int) -> tuple[Tensor, Tensor, Tensor]:
+    block = from_array(block) if hasattr(block, "__array_interface__") else block
     if (not isinstance(block, Tensor) and not hasattr(block, "tocoo")) or is_dtensor(block):
         raise TypeError(
-            f"block is a {type(block).__name__}; it must be a plain torch tensor or a SciPy sparse "
-            "matrix"
+            f"block is a {type(block).__name__}; it must be a plain torch tensor, a SciPy sparse "
+            "matrix or a NumPy array"
         )
     if tuple(block.shape) != (len(rows), columns):
         raise ValueError(
@@ -325,4 +363,6 @@ def _build(
         indices = (i.to(values.device) for i in (row - rows.start, renumber(col, needed, own)))
         block = SparseMatrix.from_coo(*indices, values, (len(rows), len(own) + len(needed)))  # type: ignore[call-arg, arg-type]
     halo = plan_halo(needed, counts, own, mesh, dim)
-    return RowShardedMatrix(block, halo, needed.to(values.device), size, mesh, dim)
+    key = f"{mesh} {mesh.mesh.tolist()}"
+    _MESHES[key] = mesh
+    return RowShardedMatrix(block, halo, needed.to(values.device), size, key, dim)

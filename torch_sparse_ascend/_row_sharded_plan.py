@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -47,21 +47,32 @@ def renumber(col: Tensor, needed: Tensor, own: range) -> Tensor:
     return torch.searchsorted(needed, col.contiguous()) + (col - own.start).clamp(0, len(own))
 
 
+class _AllToAll(torch.autograd.Function):
+    """Before torch 2.11 the collective has no derivative of its own, and drops the gradient."""
+
+    @staticmethod
+    def forward(ctx: Any, rows: Tensor, received: list[int], sent: list[int], group: str) -> Tensor:
+        ctx.way_back = sent, received, group
+        collectives = torch.ops._c10d_functional
+        pending = collectives.all_to_all_single(rows.contiguous(), received, sent, group)
+        arrived: Tensor = collectives.wait_tensor(pending)
+        return arrived
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None, None]:
+        return _AllToAll.apply(grad, *ctx.way_back), None, None, None
+
+
 def exchange(
     tensor: Tensor, received: Sequence[int], sent: Sequence[int], mesh: DeviceMesh, dim: int
 ) -> Tensor:
     """An all-to-all of rows, with gradients."""
-    from torch.distributed import _functional_collectives as collectives
-
     if tensor.is_complex():
         pairs = torch.view_as_real(tensor.resolve_conj())
         return torch.view_as_complex(exchange(pairs, received, sent, mesh, dim))
     # Under dynamic shapes, dim arrives as a symbol.
     group = mesh.get_group(int(dim)).group_name
-    pending = torch.ops._c10d_functional.all_to_all_single(
-        tensor.contiguous(), list(received), list(sent), group
-    )
-    arrived: Tensor = collectives.wait_tensor(pending)
+    arrived: Tensor = _AllToAll.apply(tensor, list(received), list(sent), group)
     return arrived
 
 

@@ -9,21 +9,65 @@ import torch
 from torch import Tensor
 
 Scalar = int | float | complex | Tensor
-# isinstance is several times quicker with a tuple than with a union.
+# These are tuples since isinstance is several times slower with a union, and torch 2.7 cannot
+# compile one.
 NUMBERS = (float, int, complex)
-_SCALARS = (*NUMBERS, Tensor)
+SCALARS = (*NUMBERS, Tensor)
 
 
 def from_numpy(value: Any) -> Any:
     """A NumPy scalar as a number or, while compiling, as the 0-d tensor that it is there."""
-    if isinstance(value, _SCALARS) or getattr(value, "ndim", None) != 0:
+    if isinstance(value, SCALARS) or getattr(value, "ndim", None) != 0:
         return value
     return torch.as_tensor(value) if torch.compiler.is_compiling() else value.item()
 
 
 def check_tensor(op: str, name: str, value: Any) -> None:
     if not isinstance(value, Tensor):
-        raise TypeError(f"{op}: {name} is a {type(value).__name__}; it must be a tensor")
+        advice = ""
+        if hasattr(value, "tocoo"):
+            advice = f": call torch.from_numpy({name}.toarray())"
+        elif hasattr(value, "__array__"):
+            advice = f": call torch.as_tensor({name})"
+        raise TypeError(f"{op}: {name} is a {type(value).__name__}; it must be a tensor{advice}")
+    if value.layout != torch.strided:
+        raise TypeError(
+            f"{op}: {name} has layout {value.layout}; it must be dense: call {name}.to_dense(). "
+            f"For sparse products and solves, use the methods of SparseMatrix({name})"
+        )
+
+
+def check_tensor_or_number(op: str, name: str, value: Any) -> None:
+    if isinstance(value, NUMBERS):
+        return
+    if not hasattr(value, "shape"):
+        raise TypeError(
+            f"{op}: {name} is a {type(value).__name__}; it must be a tensor or a number"
+        )
+    check_tensor(op, name, value)
+
+
+def checked_flag(op: str, name: str, value: Any) -> bool:
+    """Anything else could mean the opposite of its truth, as BLAS's "N" and its 0 for left do."""
+    if value is True or value is False:
+        return value
+    is_numpy = not isinstance(value, (Tensor, str)) and getattr(value, "ndim", None) == 0
+    if not (isinstance(value, torch.SymBool) or (is_numpy and value.dtype == bool)):
+        raise TypeError(f"{op}: {name} is {value!r}; it must be True or False")
+    return bool(value)
+
+
+def floating_like(values: Tensor, other: Tensor) -> Tensor:
+    """Integer and bool values of a matrix take the dtype of a floating operand."""
+    dtype = other.dtype
+    if values.dtype == dtype or is_floating(values) or not is_floating(other):
+        return values
+    return values.to(dtype)
+
+
+def is_floating(tensor: Tensor) -> bool:
+    """Real or complex."""
+    return tensor.is_floating_point() or tensor.is_complex()
 
 
 def is_number(scalar: Scalar, number: int) -> bool:
@@ -42,9 +86,7 @@ def checked_scalar(op: str, name: str, scalar: Scalar, dtype: torch.dtype) -> Sc
     if type(scalar) in (float, int) and dtype != torch.int32:
         return scalar
     is_tensor = isinstance(scalar, Tensor)
-    if not is_tensor and not isinstance(
-        scalar, int | float | complex | torch.SymInt | torch.SymFloat
-    ):
+    if not is_tensor and not isinstance(scalar, (*NUMBERS, torch.SymInt, torch.SymFloat)):
         raise TypeError(
             f"{op}: {name} is a {type(scalar).__name__}; it must be a number or a 0-d tensor"
         )
@@ -56,7 +98,10 @@ def checked_scalar(op: str, name: str, scalar: Scalar, dtype: torch.dtype) -> Sc
     if dtype != torch.int32:
         return scalar
     if scalar.is_floating_point() if is_tensor else scalar % 1 != 0:  # type: ignore[union-attr, operator]
-        raise ValueError(f"{op}: {name} is {scalar}; for {dtype} it must be a whole number")
+        raise ValueError(
+            f"{op}: {name} is {scalar}; for {dtype} it must be a whole number, or else "
+            "convert the matrix with .to(dtype)"
+        )
     if not is_tensor and not -(2**31) <= scalar < 2**31:  # type: ignore[operator]
         raise ValueError(f"{op}: {name} is {scalar}; it must be in the range of {dtype}")
     return scalar if is_tensor else int(scalar)  # type: ignore[arg-type]

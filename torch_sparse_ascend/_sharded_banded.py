@@ -10,7 +10,7 @@ from torch import Tensor
 
 from ._bands import Band, system_axis
 from ._sharded_ops import STACKED_SYSTEMS, SYSTEMS
-from ._sharding import Axes, Split, batch_after, batch_around, whole
+from ._sharding import Axes, Split, batch_after, batch_around, needs_split, whole
 
 if TYPE_CHECKING:
     from ._banded_functions import BandedFactor
@@ -38,7 +38,7 @@ def apply_bands(
     **options: bool,
 ) -> Tensor:
     axes = _along(function.__name__, name, vector.dim(), dim)
-    split = Split(function.__name__, {name: (vector, axes)} | _bands(bands, axes))
+    split = Split(function.__name__, {name: (vector, axes), **_bands(bands, axes)})
     return split.join(function(split.shards[1:], split.shards[0], dim=dim, **options), axes)
 
 
@@ -64,7 +64,7 @@ def factor(
 
 def solve(factored: BandedFactor, b: Tensor, transpose: bool) -> Tensor:
     axes = _along("solve", "b", b.dim(), factored._dim)
-    split = Split("solve", _parts(factored) | {"b": (b, axes)})
+    split = Split("solve", {**_parts(factored), "b": (b, axes)})
     local = _with_tensors(factored, split.shards[0], split.shards[1:-1])
     return split.join(local.solve(split.shards[-1], transpose=transpose), axes)
 
@@ -76,8 +76,17 @@ def slogdet(factored: BandedFactor) -> tuple[Tensor, Tensor]:
 
 
 def _parts(factored: BandedFactor) -> dict[str, tuple[Any, Axes]]:
-    return {"the factor": (factored._factor, STACKED_SYSTEMS)} | _bands(factored._bands, SYSTEMS)
+    return {"the factor": (factored._factor, STACKED_SYSTEMS), **_bands(factored._bands, SYSTEMS)}
 
 
 def _with_tensors(like: BandedFactor, factor: Tensor, bands: Sequence[Tensor]) -> BandedFactor:
     return type(like)(tuple(bands), factor, like._dim, like._is_folded, like._dtype)
+
+
+def map_bands(function: Callable[..., list[Tensor]], bands: Sequence[Tensor]) -> list[Tensor]:
+    """For a function from bands to bands, all [m, *batch]."""
+    if not needs_split(*bands):
+        return function(bands)
+    split = Split("BandedFactor", _bands(bands, SYSTEMS))
+    # A DTensor that starts inside its memory cannot be saved.
+    return [split.join(band.clone(), SYSTEMS) for band in function(split.shards)]

@@ -1,7 +1,7 @@
 """The axes of every op, and the two ways in which a call on DTensors gets to its shards.
 
-A call that needs a gradient comes from the op's Autograd kernel. Any other comes from DTensor's
-dispatcher, as a handler. A rule of `register_sharding` would refuse a plain pattern, and leave the
+A call that needs a gradient comes from the op's Autograd kernel. Any other comes from torch's
+dispatch on subclasses. A rule of `register_sharding` would refuse a plain pattern, and leave the
 backward pass to DTensor's rules for reshapes, which gather sharded batches.
 """
 
@@ -11,10 +11,10 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._ops import OpOverload
 
-from ._native import ops
+from ._native import library, op_name, ops
 from ._sharding import Axes, Label, Split, batch_after, batch_then, whole
+from ._versions import Op
 
 # From the arguments by name: the axes of the operands that may be split, then of the output.
 Rule = Callable[[dict[str, Any]], tuple[dict[str, Axes], Axes]]
@@ -93,10 +93,10 @@ def map_entries(function: Callable[..., Tensor], values: Tensor, *arguments: Any
     return split.join(function(*split.shards, *arguments), VECTORS)
 
 
-def call_on_shards(op: OpOverload, args: Sequence[Any], kwargs: dict[str, Any]) -> Tensor:
+def call_on_shards(op: Op, args: Sequence[Any], kwargs: dict[str, Any]) -> Tensor:
     names = [argument.name for argument in op._schema.arguments]
     given = dict(zip(names, args, strict=False)) | kwargs
-    axes, output = _RULES[op._opname](given)
+    axes, output = _RULES[op_name(op)](given)
     axes |= {name: whole for name in given if name not in axes}
     operands: dict[str, tuple[Any, Axes]] = {}
     for name in filter(given.__contains__, axes):
@@ -104,14 +104,19 @@ def call_on_shards(op: OpOverload, args: Sequence[Any], kwargs: dict[str, Any]) 
             operands |= {f"bands[{j}]": (band, axes[name]) for j, band in enumerate(given[name])}
         else:
             operands[name] = given[name], axes[name]
-    split = Split(_PUBLIC_NAMES.get(op._opname, op._opname), operands)
+    split = Split(_PUBLIC_NAMES.get(op_name(op), op_name(op)), operands)
     shards = dict(zip(operands, split.shards, strict=True))
     if "bands" in given:
         shards["bands"] = [shards.pop(f"bands[{j}]") for j in range(len(given["bands"]))]
     return split.join(op(**shards), output)
 
 
-def register_handlers(dtensor: Any) -> None:
-    handler = torch.no_grad()(call_on_shards)
+def register_dtensor_rules(dtensor: type) -> None:
+    @torch.no_grad()
+    def rule(_class: type, op: Op, _types: Any, args: Any, kwargs: Any) -> Tensor:
+        return call_on_shards(op, args, kwargs)
+
     for name in _RULES:
-        dtensor._op_dispatcher._custom_op_handlers[getattr(ops, name).default] = handler
+        torch.library.register_torch_dispatch(
+            getattr(ops, name).default, dtensor, rule, lib=library
+        )

@@ -15,7 +15,15 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
-from torch.autograd import forward_ad
+
+from ._versions import (
+    HAS_SECOND_DERIVATIVES_OF_DTENSORS,
+    as_size,
+    check_dtensor_backward,
+    is_in_forward_mode,
+    is_under_torch_func,
+    without_subclasses,
+)
 
 if TYPE_CHECKING:
     from torch.distributed.device_mesh import DeviceMesh
@@ -58,7 +66,7 @@ def gathered(tensor: Any) -> Tensor:
 
 def is_transformed() -> bool:
     """`to_local` and `from_local` work under neither `torch.func` nor forward mode."""
-    return torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
+    return is_under_torch_func() or is_in_forward_mode()
 
 
 def needs_split(*arguments: Any) -> bool:
@@ -85,21 +93,29 @@ class Boundary:
         """
         from torch.distributed.tensor import DTensor, Partial, Replicate
 
+        if tensor.requires_grad and not torch.is_grad_enabled():
+            tensor = tensor.detach()
         shard: Tensor = tensor
-        if not is_dtensor(tensor):
-            is_learned = tensor.requires_grad and torch.is_grad_enabled()
-            if not (is_learned and any(is_split)) and all(p.is_replicate() for p in placements):
+        is_plain = not is_dtensor(tensor)
+        if is_plain:
+            is_whole = all(placement.is_replicate() for placement in placements)
+            if is_whole and not (tensor.requires_grad and any(is_split)):
                 return shard
-            tensor = tensor if is_learned else tensor.detach()
             tensor = DTensor.from_local(tensor, self.mesh, [Replicate()] * self.mesh.ndim)
-            # Even without a move: from_local's own reduction of a gradient has no derivative.
-            tensor = tensor.redistribute(self.mesh, placements)
-        elif tuple(tensor.placements) != tuple(placements):
-            tensor = tensor.redistribute(self.mesh, placements)
-        gradient = [
+        gradient = tuple(
             Partial() if splits and placement.is_replicate() else placement
             for placement, splits in zip(placements, is_split, strict=True)
-        ]
+        )
+        pairs = zip(tensor.placements, gradient, strict=True)
+        are_both_sums = any(given.is_partial() and part.is_partial() for given, part in pairs)
+        # from_local's own reduction of a gradient has no derivative, but that of a move has.
+        needs_move = is_plain and HAS_SECOND_DERIVATIVES_OF_DTENSORS
+        if needs_move or tuple(tensor.placements) != tuple(placements):
+            tensor = tensor.redistribute(self.mesh, placements)
+        if are_both_sums:
+            # Going back through the move above, older releases of torch take each rank's term for
+            # the whole gradient. This move changes nothing, but its backward pass adds them first.
+            tensor = tensor.redistribute(self.mesh, placements)
         shard = tensor.to_local(grad_placements=gradient)
         self.crossings.append((tensor, shard))
         return _shielded(shard)
@@ -113,15 +129,17 @@ class Boundary:
         strides, step = [], 1
         for size in reversed(shape):
             strides.append(step)
-            step = step * torch.sym_max(size, 1)
+            step = step * max(size, 1)
         shard = _shielded(shard.contiguous())
         joined = DTensor.from_local(
-            shard, self.mesh, placements, shape=torch.Size(shape), stride=tuple(strides[::-1])
+            shard, self.mesh, placements, shape=as_size(tuple(shape)), stride=tuple(strides[::-1])
         )
         if shard.requires_grad:
-            # As above, this moves a gradient to the placements in a way that has a derivative.
-            joined = joined.redistribute(self.mesh, placements)
+            if HAS_SECOND_DERIVATIVES_OF_DTENSORS:
+                # As above, this moves a gradient to the placements in a way that has a derivative.
+                joined = joined.redistribute(self.mesh, placements)
             if not torch.compiler.is_compiling():
+                shard.register_hook(lambda _: check_dtensor_backward())
                 _report_writes(shard, [*self.crossings, (joined, shard)])
         return joined
 
@@ -146,7 +164,7 @@ def _report_writes(result: Tensor, pairs: Sequence[tuple[Tensor, Tensor]]) -> No
 
 def _version_counter(tensor: Tensor) -> Tensor:
     """Shares the tensor's version, but keeps none of its memory alive."""
-    with torch._C._DisableTorchDispatch():
+    with without_subclasses():
         counter = tensor.detach()
     # Detached like that, a wrapper such as DTensor has no memory.
     if type(tensor) is Tensor:

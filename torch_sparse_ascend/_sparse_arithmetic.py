@@ -9,6 +9,7 @@ from torch import Tensor
 from ._autocast import solve_dtype, widened
 from ._batching import check_batches
 from ._native import ops
+from ._scalars import floating_like
 from ._sparse_entries import sum_at
 from ._sparse_pattern import (
     INT32_LIMIT,
@@ -36,10 +37,15 @@ def check_operands(op: str, a: Tensor, b: Tensor) -> None:
         raise ValueError(f"{op}: a is on {a.device} but b is on {b.device}; move one with .to")
 
 
+def matched(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
+    return floating_like(a, b), floating_like(b, a)
+
+
 def check_summands(a: Tensor, b: Tensor) -> None:
     if a.dtype != b.dtype and solve_dtype(a) != solve_dtype(b):
         raise TypeError(
-            f"SparseMatrix sum: b has dtype {b.dtype} but a has {a.dtype}; they must have one dtype"
+            f"SparseMatrix sum: b has dtype {b.dtype} but a has {a.dtype}; they must have one "
+            "dtype, so convert one with .to(dtype)"
         )
     if a.dim() > 1:
         check_batches("SparseMatrix sum", "b", b.shape[:-1], a.shape[:-1])
@@ -56,6 +62,7 @@ class Sum(NamedTuple):
         shape = self.plan[0].col.shape
         if b is None:
             return sum_at(a, self.places[0], shape, self.repeats)
+        a, b = matched(a, b)
         check_summands(a, b)
         if a.dtype != b.dtype:
             # Under autocast one may come from a product.
@@ -89,7 +96,9 @@ def analyse_sum(a: Plan, b: Plan | None = None) -> Sum:
         is_wide = max(rows, columns, first.col.shape[0] + second.col.shape[0]) >= INT32_LIMIT
         arguments: list[Any] = []
         for side in (first, second):
-            arguments += [t if t is None else t.long() for t in side[:3]] if is_wide else side[:3]
+            arguments += (
+                [t if t is None else t.long() for t in side.arrays()] if is_wide else side.arrays()
+            )
             arguments.append(isinstance(side, SortedOrientation))
         crow, col, sources, places_a, places_b = ops._sum_pattern.default(*arguments)
         repeats = not has_no_repeats(a) or (b is not None and not has_no_repeats(b))
@@ -114,7 +123,7 @@ class Product(NamedTuple):
     patterns: tuple[Tensor | None, ...]
 
     def apply(self, a: Tensor, b: Tensor) -> Tensor:
-        values: Tensor = ops._sampled_product.default(a, b, *self.patterns)
+        values: Tensor = ops._sampled_product.default(*matched(a, b), *self.patterns)
         return values
 
 
@@ -130,6 +139,7 @@ class ListedProduct(NamedTuple):
             out: Tensor = ops._planned_spmm.default(values, x.unsqueeze(-1), *plan[0], *plan[1])
             return out.squeeze(-1)
 
+        a, b = matched(a, b)
         return times(self.collect, times(self.spread, a.new_ones(self.spread[0].col.shape), a), b)
 
 
@@ -147,7 +157,9 @@ def analyse_product(a: Plan, b: Plan) -> Product | ListedProduct:
     memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     limit = min(INT32_LIMIT - 1, memory // _BYTES_PER_ENTRY)
     # The product is the transpose of B^T A^T.
-    crow, col = ops._transposed_product_pattern.default(*b[1][:2], *a[1][:2], rows, limit)
+    crow, col = ops._transposed_product_pattern.default(
+        b[1].crow, b[1].col, a[1].crow, a[1].col, rows, limit
+    )
     if crow is None:
         raise ValueError(
             f"SparseMatrix product: the {rows} by {columns} result takes "
@@ -156,7 +168,7 @@ def analyse_product(a: Plan, b: Plan) -> Product | ListedProduct:
         )
     plan = plan_sorted(crow, col, columns, device)
     if device.type == "cpu":
-        return Product(plan, tuple(array for side in (*a, *b, *plan) for array in side[:3]))
+        return Product(plan, tuple(array for side in (*a, *b, *plan) for array in side.arrays()))
     return ListedProduct(plan, *_list_multiplications(a, b, Orientation(crow, col), device))
 
 
@@ -175,7 +187,10 @@ def _list_multiplications(a: Plan, b: Plan, c: Orientation, device: torch.device
     left, right = a[0], b[0]
     lengths = right.crow.diff().long()[left.col]
     p = torch.repeat_interleave(lengths, output_size=count)
-    q = torch.arange(count) + (right.crow[left.col] - (lengths.cumsum(0) - lengths))[p]
+    q = (
+        torch.arange(count, device="cpu")
+        + (right.crow[left.col] - (lengths.cumsum(0) - lengths))[p]
+    )
     columns = shape_of(b)[1]
     entries = torch.searchsorted(
         entry_rows(c) * columns + c.col, entry_rows(left)[p] * columns + right.col[q]
@@ -186,7 +201,7 @@ def _list_multiplications(a: Plan, b: Plan, c: Orientation, device: torch.device
         for i, side in ((p, left), (q, right))
     )
     plans = (
-        plan_coo(torch.arange(count), p, (count, sizes[0])),
+        plan_coo(torch.arange(count, device="cpu"), p, (count, sizes[0])),
         plan_coo(entries, q, (sizes[2], sizes[1])),
     )
     return [(plan[0].to(device), plan[1].to(device)) for plan in plans]

@@ -10,12 +10,12 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._ops import OpOverload
 
 from ._autocast import follow_region, register_autocast
 from ._autograd import MaybeTensors, bilinear_tangent, conjugated, register_derivatives
 from ._batching import map_over_first_axis
 from ._native import library, ops
+from ._versions import Op, index_select
 
 _add, _product = ops._add_entries.default, ops._sampled_product.default
 
@@ -28,7 +28,7 @@ class _SumDerivatives:
         return args[2:]
 
     def backward(self, saved: Any, grad: Tensor, needed: Sequence[bool]) -> MaybeTensors:
-        return [grad.index_select(-1, saved[1 + i]) if needed[i] else None for i in range(2)]
+        return [index_select(grad, -1, saved[1 + i]) if needed[i] else None for i in range(2)]
 
     def jvp(self, saved: Any, tangents: MaybeTensors) -> Tensor:
         given = next(tangent for tangent in tangents if tangent is not None)
@@ -55,9 +55,7 @@ class _ProductDerivatives:
         return bilinear_tangent(lambda a, b: _product(a, b, *saved[2:]), saved, tangents)
 
 
-def _map_values(
-    op: OpOverload, _: Any, axes: Sequence[Any], a: Tensor, b: Tensor, *plan: Any
-) -> Any:
+def _map_values(op: Op, _: Any, axes: Sequence[Any], a: Tensor, b: Tensor, *plan: Any) -> Any:
     return op(*map_over_first_axis((a, axes[0], 1), (b, axes[1], 1)), *plan), 0
 
 
@@ -70,11 +68,6 @@ def _sum_shapes(
     ]
 
 
-def _transpose_shapes(crow: Tensor, col: Tensor, columns: int) -> tuple[Tensor, ...]:
-    """Only the patterns of `_sum_pattern` are traced, and those keep their index type."""
-    return crow.new_empty(columns + 1), col.new_empty(col.shape), col.new_empty(col.shape)
-
-
 register_derivatives(_add, _SumDerivatives)
 register_derivatives(_product, _ProductDerivatives)
 for _op in (_add, _product):
@@ -82,4 +75,3 @@ for _op in (_add, _product):
 register_autocast(_product, follow_region)
 # A scalar multiple is coalesced, and must compile for any matrix.
 torch.library.register_fake(ops._sum_pattern.default, _sum_shapes, lib=library)
-torch.library.register_fake(ops._transpose_pattern.default, _transpose_shapes, lib=library)

@@ -11,6 +11,7 @@ from ._autocast import widened
 from ._autograd import MaybeTensors, register_derivatives
 from ._batching import refuse_mapped_pattern
 from ._native import library, ops
+from ._versions import index_select
 
 entry_places, _sum_at = ops._entry_places.default, ops._sum_at.default
 
@@ -58,7 +59,7 @@ class _SumAtDerivatives:
 
     def backward(self, saved: Any, grad: Tensor, needed: Sequence[bool]) -> MaybeTensors:
         flat = grad.reshape(*grad.shape[: -len(self.shape)], math.prod(self.shape))
-        return [flat.index_select(-1, saved[0])]
+        return [index_select(flat, -1, saved[0])]
 
     def jvp(self, saved: Any, tangents: MaybeTensors) -> Tensor:
         total: Tensor = _sum_at(tangents[0], saved[0], self.shape, self.repeats)

@@ -8,7 +8,15 @@ from torch import Tensor
 from ._autocast import HALF_TYPES, product_dtype, solve_dtype
 from ._batching import check_batches
 from ._native import ops
-from ._scalars import Scalar, check_tensor, checked_scalar, from_numpy, is_number
+from ._scalars import (
+    Scalar,
+    check_tensor,
+    checked_flag,
+    checked_scalar,
+    floating_like,
+    from_numpy,
+    is_number,
+)
 from ._sharded_ops import COLUMNS, ROWS, VECTORS
 from ._sharding import Split, needs_split, whole
 from ._sparse_entries import to_entry_order
@@ -33,7 +41,7 @@ def spmv(
 
     `y` is ignored when `beta` is the number 0. Half inputs may ask for `out_dtype=torch.float32`.
     """
-    values = _values_of("spmv", A)
+    values, transpose = _values_of("spmv", A), checked_flag("spmv", "transpose", transpose)
     if (
         y is not None
         and not transpose
@@ -59,9 +67,8 @@ def spmm(
     out_dtype: torch.dtype | None = None,
 ) -> Tensor:
     """As `spmv`, for matrices `x` of shape [*, k, n]."""
-    return _scaled_product(
-        "spmm", A, _values_of("spmm", A), x, y, alpha, beta, transpose, out_dtype
-    )
+    values, transpose = _values_of("spmm", A), checked_flag("spmm", "transpose", transpose)
+    return _scaled_product("spmm", A, values, x, y, alpha, beta, transpose, out_dtype)
 
 
 def sddmm(A: SparseMatrix | Tensor, a: Tensor, b: Tensor) -> Tensor:
@@ -80,6 +87,7 @@ def sddmm(A: SparseMatrix | Tensor, a: Tensor, b: Tensor) -> Tensor:
     if isinstance(A, Tensor):
         sampled: Tensor = ops.sddmm(A.crow_indices(), A.col_indices(), a, b)
         return sampled
+    A._check_source()
     return to_entry_order(ops.sddmm(A._rows.crow, A._rows.col, a, b), A._rows.order)
 
 
@@ -95,7 +103,7 @@ def _op_can_scale(
         and type(beta) in (float, int)
         and type(x) is type(y) is Tensor
         and x.is_cpu
-        and x.dtype == y.dtype
+        and x.dtype == y.dtype == A.dtype
         # Under autocast the op would round y first.
         and not torch.is_autocast_enabled("cpu")
     )
@@ -124,12 +132,14 @@ def _product(
     out_dtype: torch.dtype | None,
 ) -> Tensor:
     if isinstance(A, Tensor):
+        values = floating_like(values, x)
         arrays = A.crow_indices(), A.col_indices(), values, A.shape
         out: Tensor = getattr(ops, op)(*arrays, x, transpose=transpose, out_dtype=out_dtype)
         return out
 
     own_axes = 1 if op == "spmv" else 2
-    own, other = (A._columns, A._rows) if transpose else (A._rows, A._columns)
+    values, plan = A._operands_for(values, x)
+    own, other = (plan[1], plan[0]) if transpose else plan
     inner = other.crow.shape[0] - 1
     if x.dim() < own_axes or x.shape[-own_axes] != inner:
         needed = f"[*, {inner}]" if op == "spmv" else f"[*, {inner}, n]"
@@ -173,7 +183,7 @@ def _scaled_product(
     if needs_split(values, x, y, alpha, beta):
         axes = VECTORS if op == "spmv" else COLUMNS
         operands = {"x": (x, axes), "y": (y, axes), "values": (values, VECTORS)}
-        split = Split(op, operands | {"alpha": (alpha, whole), "beta": (beta, whole)})
+        split = Split(op, {**operands, "alpha": (alpha, whole), "beta": (beta, whole)})
         x, y, values, alpha, beta = split.shards
         shard = _scaled_product(op, A, values, x, y, alpha, beta, transpose, out_dtype)
         return split.join(shard, axes)

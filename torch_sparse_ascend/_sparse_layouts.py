@@ -42,7 +42,7 @@ def to_layout(
     if layout == torch.sparse_coo:
         indices = torch.stack([entry_rows(lines), lines.col.long()])
         return torch.sparse_coo_tensor(
-            indices, values, shape, is_coalesced=True, check_invariants=False
+            indices, values, shape, device=values.device, is_coalesced=True, check_invariants=False
         )
     # Copies, since the tensor's owner may change its indices in place.
     compressed, plain = (t.to(torch.int64, copy=True) for t in (lines.crow, lines.col))
@@ -53,7 +53,13 @@ def to_layout(
         )
         values = values.mT.contiguous() if layout in BY_COLUMNS else values
     return torch.sparse_compressed_tensor(
-        compressed, plain, values, shape, layout=layout, check_invariants=False
+        compressed,
+        plain,
+        values,
+        shape,
+        layout=layout,
+        device=values.device,
+        check_invariants=False,
     )
 
 
@@ -63,7 +69,7 @@ def _in_blocks(
     host, (height, width) = rows.to("cpu"), blocksize
     row, col, per_row = entry_rows(host), host.col.long(), max(shape[1] // width, 1)
     keys, block = (row // height * per_row + col // width).unique(return_inverse=True)
-    crow = torch.searchsorted(keys, torch.arange(shape[0] // height + 1) * per_row)
+    crow = torch.searchsorted(keys, torch.arange(shape[0] // height + 1, device="cpu") * per_row)
     places = ((block * height + row % height) * width + col % width).to(values.device)
     blocks = values.new_zeros(len(keys) * height * width).index_copy(0, places, values)
     return crow.to(values.device), (keys % per_row).to(values.device), blocks.view(-1, *blocksize)

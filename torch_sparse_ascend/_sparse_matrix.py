@@ -7,15 +7,30 @@ from typing import Any, overload
 
 import torch
 from torch import Tensor
-from torch.utils import _pytree
 
 from ._autocast import widened
 from ._native import ops
-from ._scalars import Scalar, check_tensor, checked_scalar, from_numpy
-from ._sharding import gathered
-from ._sparse_arithmetic import analyse_product, analyse_sum, check_operands, check_summands
+from ._saving import Saved, loadable
+from ._scalars import (
+    SCALARS,
+    Scalar,
+    check_tensor,
+    checked_flag,
+    checked_scalar,
+    floating_like,
+    from_numpy,
+    is_floating,
+)
+from ._sharding import gathered, is_dtensor
+from ._sparse_arithmetic import (
+    analyse_product,
+    analyse_sum,
+    check_operands,
+    check_summands,
+    matched,
+)
 from ._sparse_entries import entry_places, sum_at, to_entry_order
-from ._sparse_layouts import BY_COLUMNS, check_layout, to_layout
+from ._sparse_layouts import BLOCK_LAYOUTS, BY_COLUMNS, check_layout, to_layout
 from ._sparse_pattern import (
     Orientation,
     Plan,
@@ -28,46 +43,57 @@ from ._sparse_pattern import (
     plan_coo,
     plan_csr,
     shape_of,
+    unpacked,
 )
 from ._sparse_solve import solve_once
-from ._sparse_sources import stored_values, take_apart
+from ._sparse_sources import take_apart
+from ._sparse_watch import Watch, check_source, check_source_
+from ._versions import (
+    as_size,
+    check_conjugate_of_dtensor,
+)
 
 _planned_spmm = ops._planned_spmm.default
 
 
 # torch.compile follows `@` only on a frozen dataclass.
+@loadable
 @dataclass(frozen=True, init=False, eq=False, repr=False, kw_only=True)
-class SparseMatrix:
+class SparseMatrix(Saved):
     """A sparse matrix whose pattern has been checked and analysed, for repeated products.
 
-    `source` is a 2-D torch tensor, sparse or dense, or a SciPy sparse matrix. The pattern is
-    copied; the values of a torch sparse tensor are not, and are read at every product.
+    `source` is a 2-D torch tensor, sparse or dense, a SciPy sparse matrix or a NumPy array. The
+    pattern is copied; the values of a torch sparse tensor are not, and are read at every product.
     """
 
     _values: Tensor
     _rows: Orientation
     _columns: Orientation
-
-    # The torch sparse tensor that the values belong to, and its version then. Not a field.
-    _origin = None  # type: tuple[Tensor, int] | None
+    # For a matrix of a torch sparse tensor. The watch is not a field, as a graph could not hold it.
+    _token: Tensor | None
+    _watch = None  # type: Watch | None
 
     # Makes NumPy defer to us rather than multiply element by element.
     __array_ufunc__ = None
 
     def __init__(
-        self, source: Any = None, *, _values: Any = None, _rows: Any = None, _columns: Any = None
+        self,
+        source: Any = None,
+        *,
+        _values: Any = None,
+        _rows: Any = None,
+        _columns: Any = None,
+        _token: Any = None,
     ) -> None:
         # torch.compile rebuilds a dataclass from its fields, by name.
-        if _rows is None:
-            (_rows, _columns), _values = take_apart(source)
-            check_values("SparseMatrix", "values", (_rows, _columns), _values)
-            if (
-                isinstance(source, Tensor)
-                and source.layout != torch.strided
-                and not source.is_inference()
-            ):
-                object.__setattr__(self, "_origin", (source, source._version))
-        self._fill((_rows, _columns), _values)
+        if _rows is not None:
+            self._fill((_rows, _columns), _values, _token)
+            return
+        plan, values = take_apart(source)
+        check_values("SparseMatrix", "values", plan, values)
+        self._fill(plan, values)
+        if isinstance(source, Tensor) and source.layout != torch.strided:
+            self._follow(source)
 
     @classmethod
     def from_csr(
@@ -86,7 +112,7 @@ class SparseMatrix:
     @property
     def shape(self) -> torch.Size:
         """[rows, columns]. Batch axes are those of `values`."""
-        return torch.Size(shape_of(self._plan))
+        return as_size(shape_of(self._plan))
 
     @property
     def nnz(self) -> int:
@@ -103,10 +129,12 @@ class SparseMatrix:
     @property
     def values(self) -> Tensor:
         """[*, nnz], in entry order. A packed matrix gives a copy."""
-        return self._values.clone() if self._is_packed else self._current_values()
+        self._check_source()
+        return self._values.clone() if self._is_packed else self._values
 
     def indices(self) -> Tensor:
         """The row and the column of each entry, as an int64 tensor of shape [2, nnz]."""
+        self._check_source()
         rows = self._rows
         return to_entry_order(torch.stack([entry_rows(rows), rows.col.long()]), rows.order)
 
@@ -118,13 +146,15 @@ class SparseMatrix:
     def H(self) -> SparseMatrix:
         if not self.dtype.is_complex:
             return self.T
+        if is_dtensor(self._values):
+            check_conjugate_of_dtensor()
         if self._is_packed:
             return self.T.with_values(self.values.conj())
-        return self._transposed(self._current_values().conj())
+        return self._transposed(self._values.conj())
 
     def with_values(self, values: Tensor) -> SparseMatrix:
         """The same pattern with other values, [*, nnz], at no cost."""
-        return _checked((self._rows.unpacked(), self._columns.unpacked()), values)
+        return _checked(unpacked(self._plan), values)
 
     def packed(self) -> SparseMatrix:
         """A snapshot, laid out for the fastest products with a constant matrix."""
@@ -139,8 +169,9 @@ class SparseMatrix:
 
     def to(self, *args: Any, **kwargs: Any) -> SparseMatrix:
         """Takes a device, a dtype or both, as `Tensor.to` does. A packed matrix is packed anew."""
-        values = self._current_values().to(*args, **kwargs)
-        if values is self._values:
+        current = self._current_values()
+        values = current.to(*args, **kwargs)
+        if values is current:
             return self
         moved = assemble((self._rows.to(values.device), self._columns.to(values.device)), values)
         return moved.packed() if self._is_packed else moved
@@ -182,11 +213,13 @@ class SparseMatrix:
 
         Each call analyses the pattern; a `SolvePlan` does that once.
         """
-        return solve_once(self._plan, self._checked_values(), b, upper, unitriangular)
+        upper = checked_flag("solve_triangular", "upper", upper)
+        unit = checked_flag("solve_triangular", "unitriangular", unitriangular)
+        return solve_once(self._plan, self._checked_values(), b, upper, unit)
 
     def __add__(self, other: SparseMatrix) -> SparseMatrix:
         if not isinstance(other, SparseMatrix):
-            return NotImplemented
+            return _refuse_summand(other)
         a, b = self._checked_values(), other._checked_values()
         check_operands("SparseMatrix sum", a, b)
         total = analyse_sum(self._plan, other._plan)
@@ -194,9 +227,17 @@ class SparseMatrix:
 
     def __sub__(self, other: SparseMatrix) -> SparseMatrix:
         if not isinstance(other, SparseMatrix):
-            return NotImplemented
-        check_summands(self._values, other._values)
-        return self + other.with_values(-other._current_values())
+            return _refuse_summand(other)
+        a, b = matched(self._values, other._current_values())
+        check_summands(a, b)
+        if b.dtype == torch.bool:
+            raise TypeError("SparseMatrix sum: bool matrices have no difference; use .to(dtype)")
+        return self + other.with_values(-b)
+
+    def __radd__(self, other: Any) -> Any:
+        return _refuse_summand(other)
+
+    __rsub__ = __radd__
 
     def __mul__(self, scalar: Scalar) -> SparseMatrix:
         return self._scaled(torch.mul, scalar)
@@ -220,14 +261,20 @@ class SparseMatrix:
             check_operands("SparseMatrix product", a, b)
             analysis = analyse_product(self._plan, x._plan)
             return assemble(analysis.plan, analysis.apply(a, b))
-        if not isinstance(x, Tensor):
-            return NotImplemented
-        product: Tensor = _planned_spmm(self._current_values(), x, *self._rows, *self._columns)
+        values, rows, columns = self._current_values(), self._rows, self._columns
+        # For a small matrix, these steps would add a sixth to the time of the usual call.
+        if type(x) is not Tensor or x.dtype != values.dtype or x.layout != torch.strided:
+            if not _is_array(x):
+                return NotImplemented
+            check_tensor("SparseMatrix product", "x", x)
+            values, (rows, columns) = self._operands_for(values, x)
+        product: Tensor = _planned_spmm(values, x, *rows, *columns)
         return product
 
     def __rmatmul__(self, x: Tensor) -> Tensor:
-        if not isinstance(x, Tensor):
+        if not _is_array(x):
             return NotImplemented
+        check_tensor("SparseMatrix product", "x", x)
         if x.shape[-1:] != self.shape[:1]:
             raise ValueError(
                 f"SparseMatrix product: x has shape {list(x.shape)}; on the left it must be "
@@ -248,32 +295,58 @@ class SparseMatrix:
 
     def __deepcopy__(self, memo: dict[int, Any]) -> SparseMatrix:
         values = self._current_values()
+        source = self._source
+        # In a copy of a module, the matrix belongs to the copy of its source. torch can copy only
+        # some kinds of sparse tensor.
+        is_copyable = type(source) is Tensor and source.is_sparse and source.is_leaf
         # A plan never changes, so copies can share it.
-        copied = copy.deepcopy(values if values.is_leaf else values.detach(), memo)
-        return assemble(self._plan, copied)
+        if source is None or not (is_copyable or id(source) in memo):
+            values = values if values.is_leaf else values.detach()
+            return assemble(self._plan, copy.deepcopy(values, memo))
+        copied = assemble(self._plan, values)
+        copied._move_to_source(copy.deepcopy(source, memo))
+        return copied
 
-    def __getstate__(self) -> dict[str, Any]:
-        """Plain CSR arrays: a plan changes with the release and the machine."""
-        crow, col, order, _ = self._rows
-        return {
-            "format": 1,
-            "crow": crow,
-            "col": col,
-            "order": order,
-            "values": self._current_values(),
+    def __copy__(self) -> SparseMatrix:
+        return self.T.T
+
+    def _stored(self) -> dict[str, Any]:
+        values, source = self._current_values(), self._source
+        state = {
+            "crow": self._rows.crow,
+            "col": self._rows.col,
+            "order": self._rows.order,
+            "values": values,
             "size": tuple(self.shape),
             "packed": self._is_packed,
         }
+        if source is None:
+            return state
+        # In a file of a module, the matrix goes on belonging to its source. But torch may refuse to
+        # load compressed indices that are out of order, and then the two must not share memory.
+        is_sorted = all(isinstance(side, SortedOrientation) for side in self._plan)
+        is_kept = source.is_sparse or (is_sorted and source.layout not in BLOCK_LAYOUTS)
+        stored = values.detach() if is_kept else values.detach().clone()
+        state["values"] = stored.requires_grad_(values.requires_grad)
+        return state | {"source": source} if is_kept else state
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        check_format("SparseMatrix", state)
+    def _restore(self, state: dict[str, Any]) -> None:
         plan = plan_csr(state["crow"], state["col"], state["size"], order=state["order"])
-        values = _checked(plan, state["values"])._values
-        self._fill(pack(plan, values) if state["packed"] else plan, values)
+        matrix = _checked(plan, state["values"])
+        self._fill(matrix.packed()._plan if state["packed"] else plan, matrix._values)
+        if "source" in state and not self._values.is_meta:
+            # torch does not store whether a sparse tensor requires gradients.
+            source = state["source"]
+            self._move_to_source(source.requires_grad_() if self._values.requires_grad else source)
 
     @property
     def _plan(self) -> Plan:
         return self._rows, self._columns
+
+    @property
+    def _source(self) -> Tensor | None:
+        """The torch sparse tensor that the values belong to, while anything else can reach it."""
+        return None if self._watch is None else self._watch.source
 
     @property
     def _is_packed(self) -> bool:
@@ -281,23 +354,43 @@ class SparseMatrix:
 
     def _transposed(self, view_of_values: Tensor) -> SparseMatrix:
         transposed = assemble((self._columns, self._rows), view_of_values)
-        if not torch.compiler.is_compiling() and self._origin is not None:
-            object.__setattr__(transposed, "_origin", self._origin)
+        object.__setattr__(transposed, "_token", self._token)
+        object.__setattr__(transposed, "_watch", self._watch)
         return transposed
 
+    def _follow(self, source: Tensor) -> None:
+        watch = Watch(source)
+        object.__setattr__(self, "_token", watch.new_token())
+        object.__setattr__(self, "_watch", watch)
+
+    def _move_to_source(self, source: Tensor) -> None:
+        """For a new copy of a matrix, and the copy of its source."""
+        values = take_apart(source)[1]
+        self._fill(self._plan, values.conj() if self._values.is_conj() else values)
+        self._follow(source)
+
+    def _check_source(self) -> None:
+        """For a result that is not computed from `_current_values()`."""
+        if self._token is None:
+            return
+        # torch.export, which by default traces without Dynamo, refuses a write to a constant.
+        (check_source_ if torch.compiler.is_dynamo_compiling() else check_source)(self._token)
+
     def _current_values(self) -> Tensor:
-        if not torch.compiler.is_compiling() and self._origin is not None:
-            source, version = self._origin
-            if (
-                source._version != version
-                and stored_values(source).data_ptr() != self._values.data_ptr()
-            ):
-                raise RuntimeError(
-                    "SparseMatrix: an in-place op has replaced the arrays of the sparse tensor "
-                    "that this matrix was built from. Build it again, or keep the values in a "
-                    "dense tensor and use with_values"
-                )
+        if self._token is None:
+            return self._values
+        if torch.compiler.is_compiling() or self._watch is None:
+            # A graph keeps the check only if something depends on it.
+            checked: Tensor = self._values * check_source(self._token)
+            return checked
+        if self._watch.source is not None:
+            check_source(self._token)
         return self._values
+
+    def _operands_for(self, values: Tensor, x: Tensor) -> tuple[Tensor, Plan]:
+        """The values and the plan with which to multiply `x`."""
+        matching = floating_like(values, x)
+        return matching, self._plan if matching is values else unpacked(self._plan)
 
     def _checked_values(self) -> Tensor:
         """The caller may have resized them since. Only a product with a tensor checks that."""
@@ -314,11 +407,16 @@ class SparseMatrix:
 
     def _scaled(self, op: Callable[[Tensor, Any], Tensor], scalar: Scalar) -> SparseMatrix:
         scalar = from_numpy(scalar)
-        if not isinstance(scalar, Scalar):
+        if not isinstance(scalar, SCALARS):
             raise TypeError(
                 f"SparseMatrix multiple: the scalar is a {type(scalar).__name__}; it must be a "
                 "number or a 0-d tensor. For a matrix product, use @"
             )
+        if not is_floating(self._values) and self.dtype != torch.int32:
+            # Repeated entries must add up in the dtype of the result.
+            dtype = op(self._values.new_empty(0), scalar).dtype
+            if dtype != self.dtype:
+                return self.with_values(self._current_values().to(dtype))._scaled(op, scalar)
         dtype = torch.float32 if op is torch.div and self.dtype == torch.int32 else self.dtype
         scalar = checked_scalar("SparseMatrix multiple", "the scalar", scalar, dtype)
         # Half types round once, at the end.
@@ -326,7 +424,8 @@ class SparseMatrix:
         scaled = op(values, scalar)
         return assemble(plan, scaled if values.dtype == self.dtype else scaled.to(self.dtype))
 
-    def _fill(self, plan: Plan, values: Tensor) -> None:
+    def _fill(self, plan: Plan, values: Tensor, token: Tensor | None = None) -> None:
+        object.__setattr__(self, "_token", token)
         object.__setattr__(self, "_values", values)
         object.__setattr__(self, "_rows", plan[0])
         object.__setattr__(self, "_columns", plan[1])
@@ -351,41 +450,20 @@ def check_values(op: str, name: str, plan: Plan, values: Tensor) -> None:
         )
 
 
-def check_format(name: str, state: dict[str, Any]) -> None:
-    if state["format"] != 1:
-        raise ValueError(
-            f"{name}: the file has format {state['format']}, from a newer "
-            "torch_sparse_ascend; this one reads format 1"
-        )
+def _is_array(operand: Any) -> bool:
+    """Whether it is an array of any library. Other types get their turn at an operator."""
+    return isinstance(operand, Tensor) or hasattr(operand, "__array__") or hasattr(operand, "tocoo")
+
+
+def _refuse_summand(other: Any) -> Any:
+    if not _is_array(other):
+        return NotImplemented
+    raise TypeError(
+        f"SparseMatrix sum: the other operand is a {type(other).__name__}; pass "
+        "SparseMatrix(other), or for a dense sum use A.to_dense()"
+    )
 
 
 def _checked(plan: Plan, values: Tensor) -> SparseMatrix:
     check_values("SparseMatrix", "values", plan, values)
     return assemble(plan, values)
-
-
-def _flatten(matrix: SparseMatrix) -> tuple[list[Any], None]:
-    """Without the packed form, which would go stale if the values were mapped."""
-    return [matrix._current_values(), matrix._rows[:3], matrix._columns[:3]], None
-
-
-def _flatten_with_keys(matrix: SparseMatrix) -> tuple[list[Any], None]:
-    keys = map(_pytree.GetAttrKey, ("_values", "_rows", "_columns"))
-    return list(zip(keys, _flatten(matrix)[0], strict=True)), None
-
-
-def _unflatten(children: Any, _: None) -> SparseMatrix:
-    values, rows, columns = children
-    return assemble((Orientation(*rows), Orientation(*columns)), values)
-
-
-# Saved files name the class by its public path.
-SparseMatrix.__module__ = "torch_sparse_ascend"
-torch.serialization.add_safe_globals([SparseMatrix])
-_pytree.register_pytree_node(
-    SparseMatrix,
-    _flatten,
-    _unflatten,
-    serialized_type_name="torch_sparse_ascend.SparseMatrix",
-    flatten_with_keys_fn=_flatten_with_keys,
-)

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -11,6 +11,7 @@ from ._native import ops
 from ._sharded_ops import map_entries
 from ._sharding import gathered, needs_split
 from ._sparse_entries import entry_places, to_entry_order
+from ._versions import index_select
 
 INT32_LIMIT = 2**31 - 1
 _SIZE_LIMIT = 2**60
@@ -33,13 +34,16 @@ class Orientation(NamedTuple):
             order = None if self.order is None else self.order.to(device)
             return type(self)(self.crow.to(device), self.col.to(device), order)
 
+    def arrays(self) -> tuple[Tensor, Tensor, Tensor | None]:
+        return self.crow, self.col, self.order
+
     def unpacked(self) -> "Orientation":
-        return self if self.packed is None else type(self)(*self[:3])
+        return self if self.packed is None else type(self)(*self.arrays())
 
     def in_csr_order(self, values: Tensor) -> Tensor:
         if self.order is not None and needs_split(values):
             return map_entries(self.in_csr_order, values)
-        return values if self.order is None else values.index_select(-1, self.order)
+        return values if self.order is None else index_select(values, -1, self.order)
 
 
 class SortedOrientation(Orientation):
@@ -53,6 +57,10 @@ def shape_of(plan: Plan) -> tuple[int, int]:
     return plan[0].crow.shape[0] - 1, plan[1].crow.shape[0] - 1
 
 
+def unpacked(plan: Plan) -> Plan:
+    return plan[0].unpacked(), plan[1].unpacked()
+
+
 def entry_rows(side: Orientation) -> Tensor:
     rows: Tensor = entry_places(side.crow, side.col, 1, 0)
     return rows
@@ -64,14 +72,14 @@ def has_no_repeats(plan: Plan) -> bool:
 
 def in_row_major_order(plan: Plan) -> Plan:
     """The pattern, whose rows are sorted, with its entries numbered along them."""
-    rows, columns = plan[0].unpacked(), plan[1].unpacked()
+    rows, columns = unpacked(plan)
     if rows.order is None:
         return rows, columns
     with outside_inference_mode():
         numbers = torch.arange(rows.col.shape[0], dtype=rows.col.dtype, device=rows.col.device)
         places = to_entry_order(numbers, rows.order)
-        return SortedOrientation(*rows[:2]), type(columns)(
-            *columns[:2], columns.in_csr_order(places)
+        return SortedOrientation(rows.crow, rows.col), type(columns)(
+            columns.crow, columns.col, columns.in_csr_order(places)
         )
 
 
@@ -96,6 +104,8 @@ def outside_inference_mode() -> Iterator[None]:
 
 
 def check_size(size: Sequence[int]) -> tuple[int, int]:
+    if not hasattr(size, "__len__") or not all(hasattr(n, "__int__") for n in size):
+        raise TypeError(f"SparseMatrix: size is {size!r}; it must be [rows, columns]")
     if len(size) != 2 or min(size) < 0 or any(n % 1 != 0 for n in size):
         raise ValueError(f"SparseMatrix: size is {list(size)}; it must be [rows, columns]")
     if max(size) >= _SIZE_LIMIT:
@@ -106,14 +116,40 @@ def check_size(size: Sequence[int]) -> tuple[int, int]:
     return int(size[0]), int(size[1])
 
 
-def _on_host(name: str, indices: Tensor, base: int) -> Tensor:
+def _check_indices(base: int, **given: Any) -> torch.device:
+    """Takes the two arrays of a pattern, and returns their device."""
     if base not in (0, 1):
         raise ValueError(f"SparseMatrix: index_base is {base}; it must be 0 or 1")
-    if not isinstance(indices, Tensor) or indices.dtype not in (torch.int32, torch.int64):
-        given = indices.dtype if isinstance(indices, Tensor) else type(indices).__name__
-        raise TypeError(f"SparseMatrix: {name} is {given}; it must be an int32 or int64 tensor")
+    for name, indices in given.items():
+        if not isinstance(indices, Tensor) or indices.dtype not in (torch.int32, torch.int64):
+            kind = indices.dtype if isinstance(indices, Tensor) else type(indices).__name__
+            raise TypeError(
+                f"SparseMatrix: {name} is {kind}; it must be an int32 or int64 tensor, such as "
+                f"torch.as_tensor({name}, dtype=torch.int64)"
+            )
+    (first_name, first), (second_name, second) = given.items()
+    if first.device != second.device:
+        raise ValueError(
+            f"SparseMatrix: {first_name} is on {first.device} but {second_name} is on "
+            f"{second.device}; they must be on one device"
+        )
+    device: torch.device = first.device
+    return device
+
+
+def _on_host(indices: Tensor, base: int) -> Tensor:
     indices = gathered(indices).cpu()
     return indices - base if base else indices
+
+
+def _plan_on_meta(size: tuple[int, int], nnz: int) -> Plan:
+    """There indices have no values to check or analyse."""
+    dtype = torch.int32 if max(*size, nnz) < INT32_LIMIT else torch.int64
+    rows, columns = (
+        Orientation(*(torch.empty(n, dtype=dtype, device="meta") for n in (lines + 1, nnz, nnz)))
+        for lines in size
+    )
+    return rows, columns
 
 
 def check_range(name: str, indices: Tensor, allowed: range, base: int = 0) -> None:
@@ -126,19 +162,11 @@ def check_range(name: str, indices: Tensor, allowed: range, base: int = 0) -> No
         )
 
 
-def _check_one_device(**indices: Tensor) -> torch.device:
-    (first_name, first), (second_name, second) = indices.items()
-    if first.device != second.device:
-        raise ValueError(
-            f"SparseMatrix: {first_name} is on {first.device} but {second_name} is on "
-            f"{second.device}; they must be on one device"
-        )
-    return first.device
-
-
 def _with_transpose(rows: Orientation, columns: int, device: torch.device) -> Plan:
     crow_t, col_t, order_t = ops._transpose_pattern(rows.crow, rows.col, columns)
-    crow, col = (indices.to(crow_t.dtype, copy=True).contiguous() for indices in rows[:2])
+    crow, col = (
+        indices.to(crow_t.dtype, copy=True).contiguous() for indices in (rows.crow, rows.col)
+    )
     order = None if rows.order is None else rows.order.to(crow_t.dtype)
     order_t = order_t if order is None else order.index_select(0, order_t)
     # The transpose comes out in order, so it is sorted unless an entry repeats.
@@ -161,18 +189,20 @@ def plan_sorted(crow: Tensor, col: Tensor, columns: int, device: torch.device) -
 def plan_csr(
     crow: Tensor, col: Tensor, size: Sequence[int], base: int = 0, order: Tensor | None = None
 ) -> Plan:
-    size = check_size(size)
-    if order is not None:
-        order = order.cpu().contiguous()
-        if not torch.equal(order.sort().values.long(), torch.arange(col.numel())):
-            raise ValueError("SparseMatrix: the stored entry order is not a permutation")
-    rows = Orientation(_on_host("crow", crow, base), _on_host("col", col, base), order)
+    size, device = check_size(size), _check_indices(base, crow=crow, col=col)
     if crow.shape != (size[0] + 1,):
         raise ValueError(
             f"SparseMatrix: crow has shape {list(crow.shape)}; for {size[0]} rows it must be "
             f"[{size[0] + 1}]"
         )
-    device = _check_one_device(crow=crow, col=col)
+    if col.is_meta:
+        return _plan_on_meta(size, col.numel())
+    if order is not None:
+        _check_indices(base, col=col, order=order)
+        order = order.cpu().contiguous()
+        if not torch.equal(order.sort().values.long(), torch.arange(col.numel(), device="cpu")):
+            raise ValueError("SparseMatrix: the stored entry order is not a permutation")
+    rows = Orientation(_on_host(crow, base), _on_host(col, base), order)
     try:
         return _with_transpose(rows, size[1], device)
     except ValueError as error:
@@ -183,14 +213,15 @@ def plan_csr(
 
 @outside_inference_mode()
 def plan_coo(row: Tensor, col: Tensor, size: Sequence[int], base: int = 0) -> Plan:
-    size = check_size(size)
-    host = {"row": _on_host("row", row, base), "col": _on_host("col", col, base)}
-    device = _check_one_device(row=row, col=col)
+    size, device = check_size(size), _check_indices(base, row=row, col=col)
     if row.dim() != 1 or row.shape != col.shape:
         raise ValueError(
             f"SparseMatrix: row has shape {list(row.shape)} and col {list(col.shape)}; "
             "both must be [nnz]"
         )
+    if col.is_meta:
+        return _plan_on_meta(size, len(col))
+    host = {"row": _on_host(row, base), "col": _on_host(col, base)}
     for (name, indices), limit in zip(host.items(), size, strict=True):
         check_range(f"SparseMatrix: {name}", indices, range(limit), base)
 

@@ -10,7 +10,6 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._ops import OpOverload
 
 from ._autocast import HALF_TYPES, cast, follow_region, register_autocast
 from ._autograd import MaybeTensors, add_all, bilinear_tangent, conjugated, register_derivatives
@@ -22,6 +21,7 @@ from ._batching import (
 )
 from ._native import library, ops
 from ._sparse_entries import to_entry_order
+from ._versions import Op
 
 _spmv, _spmm, _sddmm = ops.spmv.default, ops.spmm.default, ops.sddmm.default
 _planned = ops._planned_spmm.default
@@ -158,7 +158,7 @@ class _SampleDerivatives:
         return bilinear_tangent(partial(_sddmm, *saved[:2]), saved[2:], tangents[2:])
 
 
-def _map_product(op: OpOverload, _: Any, axes: Sequence[Any], *args: Any, **kwargs: Any) -> Any:
+def _map_product(op: Op, _: Any, axes: Sequence[Any], *args: Any, **kwargs: Any) -> Any:
     refuse_mapped_pattern(axes[:2])
     crow, col, values, size, x, y = (*args, None)[:6]
     own = 1 if op is _spmv else 2
@@ -181,14 +181,12 @@ def _map_sample(
     return _sddmm(crow, col, *map_over_first_axis((a, axes[2], 2), (b, axes[3], 2))), 0
 
 
-def _cast_product(op: OpOverload, region: torch.dtype, /, *args: Any, **kwargs: Any) -> Any:
+def _cast_product(op: Op, region: torch.dtype, /, *args: Any, **kwargs: Any) -> Any:
     y = [cast(argument, kwargs.get("out_dtype") or region) for argument in args[5:]]
     return op(*(cast(argument, region) for argument in args[:5]), *y, **kwargs)
 
 
-def _cast_planned(
-    op: OpOverload, region: torch.dtype, values: Tensor, x: Tensor, *plan: Any
-) -> Any:
+def _cast_planned(op: Op, region: torch.dtype, values: Tensor, x: Tensor, *plan: Any) -> Any:
     rounded = cast(values, region)
     return op(rounded, cast(x, region), *(plan if rounded is values else _unpacked(plan)))
 

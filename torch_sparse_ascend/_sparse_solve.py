@@ -11,7 +11,7 @@ from ._autograd import (
     may_be_differentiated,
 )
 from ._native import ops
-from ._scalars import check_tensor
+from ._scalars import check_tensor, floating_like
 from ._sparse_arithmetic import Sum, analyse_sum
 from ._sparse_pattern import (
     Orientation,
@@ -47,6 +47,7 @@ class Solve(NamedTuple):
 
     def apply(self, values: Tensor, b: Tensor, transpose: bool = False) -> Tensor:
         check_tensor("solve_triangular", "b", b)
+        values = floating_like(values, b)
         own, other = self.schedules[:: -1 if transpose else 1]
         dtype = solve_dtype(b)
         if self.coalescing is not None and solve_dtype(values) == dtype:
@@ -75,7 +76,7 @@ def analyse_solve(
     def schedule(side: Orientation, upper: bool) -> Schedule:
         is_sorted = isinstance(side, SortedOrientation)
         arrays = ops._schedule_solve.default(
-            *side.to("cpu")[:3], is_sorted, upper, unit, block_rows
+            *side.to("cpu").arrays(), is_sorted, upper, unit, block_rows
         )
         return Schedule(*(arrays if side.col.is_cpu else (array.to(device) for array in arrays)))
 
@@ -86,6 +87,7 @@ def analyse_solve(
 
 
 def solve_once(plan: Plan, values: Tensor, b: Tensor, upper: bool, unit: bool) -> Tensor:
+    check_tensor("solve_triangular", "b", b)
     rows, dtype = plan[0], values.dtype
     is_plain = type(b) is Tensor and not may_be_differentiated(values, b)
     if (

@@ -15,6 +15,7 @@ from ._batching import fold_shared_axes, map_sparse_operator
 from ._native import library, ops
 from ._sparse_entries import sum_at
 from ._sparse_solve import Schedule
+from ._versions import index_select
 
 _solve = ops._scheduled_solve.default
 
@@ -48,7 +49,7 @@ class _SolveDerivatives:
         values, x, own = saved[0], self.as_matrix(saved[1]), Schedule(*saved[2:7])
         terms = [] if tangents[1] is None else [self.as_matrix(tangents[1])]
         if tangents[0] is not None:
-            entries, size = tangents[0].index_select(-1, own.order), (x.shape[-2],) * 2
+            entries, size = index_select(tangents[0], -1, own.order), (x.shape[-2],) * 2
             product = ops.spmm.default(own.crow, own.col, entries, size, x, alpha=-1)
             terms.append(torch.zeros_like(product).index_add(-2, own.rows, product))
         return self.as_given(_solve(values, add_all(terms), self.unit, *saved[2:]))
@@ -58,7 +59,9 @@ def _rows_at(matrix: Tensor, rows: Tensor) -> Tensor:
     # torch selects from a 1-D tensor many times faster than from one column.
     is_column = matrix.dim() == 2 and matrix.shape[1] == 1
     return (
-        matrix[:, 0].index_select(0, rows)[:, None] if is_column else matrix.index_select(-2, rows)
+        index_select(matrix[:, 0], 0, rows)[:, None]
+        if is_column
+        else index_select(matrix, -2, rows)
     )
 
 

@@ -1,4 +1,4 @@
-"""Takes torch's and SciPy's matrices apart, into a plan and values."""
+"""Takes the matrices of torch, SciPy and NumPy apart, into a plan and values."""
 
 from typing import Any
 
@@ -31,7 +31,12 @@ class _StoredValues(torch.autograd.Function):
         if not source.is_sparse:
             indices = compressed_indices(source)
             gradient = torch.sparse_compressed_tensor(
-                *indices, grad, source.shape, layout=source.layout, check_invariants=False
+                *indices,
+                grad,
+                source.shape,
+                layout=source.layout,
+                device=grad.device,
+                check_invariants=False,
             )
             # The only sparse layouts that autograd can accumulate.
             return gradient if source.layout == torch.sparse_csr else gradient.to_sparse_coo()
@@ -41,7 +46,9 @@ class _StoredValues(torch.autograd.Function):
             return_inverse=True, return_counts=True
         )
         shares = grad / repeats[entry]
-        return torch.sparse_coo_tensor(indices, shares, source.shape, check_invariants=False)
+        return torch.sparse_coo_tensor(
+            indices, shares, source.shape, device=grad.device, check_invariants=False
+        )
 
 
 def stored_values(source: Tensor) -> Tensor:
@@ -53,6 +60,10 @@ def compressed_indices(source: Tensor) -> tuple[Tensor, Tensor]:
     if source.layout in (torch.sparse_csr, torch.sparse_bsr):
         return source.crow_indices(), source.col_indices()
     return source.ccol_indices(), source.row_indices()
+
+
+def index_arrays(source: Tensor) -> tuple[Tensor, ...]:
+    return (source._indices(),) if source.is_sparse else compressed_indices(source)
 
 
 def check_matrix(name: str, source: Tensor) -> None:
@@ -102,22 +113,34 @@ def _from_blocks(
     lines = plan_csr(compressed, plain, grid[::step])[0].to("cpu")
     block_row, block_col = (t[:, None, None] for t in (entry_rows(lines), lines.col.long())[::step])
     row, col = (
-        block_row * height + torch.arange(height)[:, None],
-        block_col * width + torch.arange(width),
+        block_row * height + torch.arange(height, device="cpu")[:, None],
+        block_col * width + torch.arange(width, device="cpu"),
     )
     places, order = (row * size[1] + col).flatten().sort(stable=True)
     row, col, order = (t.to(blocks.device) for t in (places // size[1], places % size[1], order))
     return plan_coo(row, col, size), blocks.flatten().index_select(0, order)
 
 
-def _copied(array: Any) -> Tensor:
-    """SciPy reorders its arrays in place during calls that only seem to read them."""
-    return torch.from_numpy(array.copy())
+def from_array(array: Any) -> Tensor:
+    """A copy on the CPU, since SciPy reorders its arrays during calls that only seem to read."""
+    if hasattr(array, "mask"):
+        raise TypeError("SparseMatrix: source is a masked array; pass source.filled(0)")
+    # torch has hardly any ops for the wider unsigned types.
+    widened = {"uint16": "int64", "uint32": "int64", "uint64": "float64"}
+    try:
+        dtype = widened.get(array.dtype.name) or array.dtype.newbyteorder("=")
+        return torch.from_numpy(array.astype(dtype, order="C"))
+    except TypeError:
+        raise TypeError(
+            f"SparseMatrix: source has dtype {array.dtype}, which torch lacks; pass "
+            "source.astype(float)"
+        ) from None
 
 
 def _borrowed(array: Any) -> Tensor:
-    """torch has no negative strides."""
-    return torch.as_tensor(array) if array.flags.c_contiguous else _copied(array)
+    """torch has no negative strides, and no tensors that are read-only."""
+    is_usable = array.flags.c_contiguous and array.flags.writeable and array.dtype.isnative
+    return torch.from_numpy(array) if is_usable else from_array(array)
 
 
 @outside_inference_mode()
@@ -134,15 +157,22 @@ def _from_scipy(source: Any) -> tuple[Plan, Tensor]:
     else:
         source = source.tocoo()
         plan = plan_coo(_borrowed(source.row), _borrowed(source.col), source.shape)
-    return plan, _copied(source.data[: source.nnz])
+    return plan, from_array(source.data[: source.nnz])
 
 
 def take_apart(source: Any) -> tuple[Plan, Tensor]:
     if isinstance(source, Tensor):
         return _from_torch(gathered(source))
     if hasattr(source, "tocoo"):
-        return _from_scipy(source)
-    raise TypeError(
-        f"SparseMatrix: source is a {type(source).__name__}; it must be a torch tensor or a SciPy "
-        "sparse matrix"
-    )
+        plan, values = _from_scipy(source)
+    elif hasattr(source, "__array_interface__"):
+        plan, values = _from_torch(from_array(source))
+    else:
+        raise TypeError(
+            f"SparseMatrix: source is a {type(source).__name__}; it must be a torch tensor, a "
+            "SciPy sparse matrix or a NumPy array, such as numpy.asarray(source)"
+        )
+    # As with torch.tensor, what comes from outside torch goes to the default device.
+    device = torch.empty(0).device
+    with outside_inference_mode():
+        return (plan[0].to(device), plan[1].to(device)), values.to(device)

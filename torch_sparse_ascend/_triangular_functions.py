@@ -6,7 +6,6 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._ops import OpOverload
 
 from ._autocast import HALF_TYPES, product_dtype, solve_dtype
 from ._native import ops
@@ -15,12 +14,14 @@ from ._scalars import (
     Scalar,
     check_real,
     check_tensor,
+    checked_flag,
     checked_scalar,
     from_numpy,
     is_number,
 )
 from ._sharded_ops import MATRICES, right_hand_side
 from ._sharding import Split, needs_split, whole
+from ._versions import Op
 
 _trmm, _solve = ops.trmm.default, ops.triangular_solve.default
 
@@ -58,7 +59,7 @@ def triangular_solve(
 
 
 def _apply(
-    op: OpOverload,
+    op: Op,
     a: Tensor,
     b: Tensor,
     alpha: Scalar,
@@ -69,15 +70,16 @@ def _apply(
 ) -> Tensor:
     is_plain = type(alpha) is int and alpha == 1 and type(a) is type(b) is Tensor
     # Each keyword costs about as much as a small kernel.
-    if is_plain and left is True and transpose is unit is False:
+    if is_plain and left is True and transpose is unit is False and type(upper) is bool:
         out: Tensor = op(a, b, upper=upper)
         return out
     return _scaled(op, a, b, alpha, upper=upper, left=left, transpose=transpose, unitriangular=unit)
 
 
-def _scaled(op: OpOverload, a: Tensor, b: Tensor, alpha: Scalar, **options: Any) -> Tensor:
-    run: Callable[..., Tensor] = partial(op, **options)
+def _scaled(op: Op, a: Tensor, b: Tensor, alpha: Scalar, **options: Any) -> Tensor:
     name = "trmm" if op is _trmm else "triangular_solve"
+    options = {flag: checked_flag(name, flag, value) for flag, value in options.items()}
+    run: Callable[..., Tensor] = partial(op, **options)
     check_tensor(name, "a", a)
     check_tensor(name, "b", b)
     alpha = from_numpy(alpha)

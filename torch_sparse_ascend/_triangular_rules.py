@@ -14,12 +14,12 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._ops import OpOverload
 
 from ._autocast import follow_region, promote_halves, register_autocast, widened
 from ._autograd import MaybeTensors, add_all, bilinear_tangent, register_derivatives
 from ._batching import fold_shared_axes, map_over_first_axis
 from ._native import library, ops
+from ._versions import Op
 
 _trmm, _solve = ops.trmm.default, ops.triangular_solve.default
 _triangle_product = ops._triangle_product.default
@@ -62,7 +62,7 @@ class _TriangularDerivatives:
         return tensor if self.vector_axis is None else tensor.squeeze(self.vector_axis)
 
     def apply(
-        self, op: OpOverload, a: Tensor, b: Tensor, alpha: complex, transpose: bool, unit: bool
+        self, op: Op, a: Tensor, b: Tensor, alpha: complex, transpose: bool, unit: bool
     ) -> Tensor:
         # Each keyword costs about as much as a small kernel.
         is_plain = self.left and not unit and alpha == 1
@@ -70,7 +70,7 @@ class _TriangularDerivatives:
         out: Tensor = op(a, b, upper=self.upper, transpose=transpose, **others)
         return out
 
-    def apply_adjoint(self, op: OpOverload, a: Tensor, b: Tensor, alpha: complex) -> Tensor:
+    def apply_adjoint(self, op: Op, a: Tensor, b: Tensor, alpha: complex) -> Tensor:
         return self.apply(op, a.conj(), b, alpha, not self.transpose, self.unit)
 
     def apply_tangent(self, da: Tensor, b: Tensor, alpha: complex) -> Tensor:
@@ -150,7 +150,7 @@ class _TriangleProductDerivatives:
 
 
 def _map_matrices(
-    op: OpOverload, _: Any, axes: Sequence[Any], a: Tensor, b: Tensor, **kwargs: Any
+    op: Op, _: Any, axes: Sequence[Any], a: Tensor, b: Tensor, **kwargs: Any
 ) -> tuple[Tensor, int]:
     is_vector = b.dim() - (axes[1] is not None) == 1
     vector_axis, b_axis = -1 if kwargs.get("left", True) else -2, axes[1]

@@ -18,8 +18,9 @@ from ._autograd import may_be_differentiated
 from ._bands import as_scalar, check_rank, interleave, system_axis, systems_first
 from ._batching import can_broadcast
 from ._native import library, ops
-from ._scalars import check_tensor, from_numpy
+from ._scalars import check_tensor, check_tensor_or_number, from_numpy
 from ._sharding import needs_split
+from ._versions import below_autograd
 
 _zero_unless_negative, _kernel = ops._zero_unless_negative.default, ops._smooth.default
 
@@ -34,10 +35,7 @@ torch.library.register_vmap(_zero_unless_negative, _map_check, lib=library)
 def _like_y(name: str, given: Tensor | float, y: Tensor, dim: int) -> Tensor:
     """`given` as [m or 1, *batch], with at least the rank of y."""
     given, axis = from_numpy(given), dim % y.dim()
-    if not isinstance(given, Tensor | int | float | complex):
-        raise TypeError(
-            f"whittaker: {name} is a {type(given).__name__}; it must be a tensor or a number"
-        )
+    check_tensor_or_number("whittaker", name, given)
     if not isinstance(given, Tensor) or given.dim() == 0:
         return as_scalar("whittaker", name, given, y).reshape((1,) * y.dim())
     if given.device != y.device:
@@ -102,7 +100,7 @@ def _differentiate_kernel(y: Tensor, lam: Tensor, weights: Tensor) -> Tensor:
     """A graph that was traced without gradients may be called with them."""
     if may_be_differentiated(y, lam, weights):
         return _solve_augmented(y, lam[:1], weights)
-    with torch._C._AutoDispatchBelowAutograd():
+    with below_autograd():
         z: Tensor = _kernel(y, lam, weights)
     return z
 

@@ -1,0 +1,60 @@
+"""What the objects that can be saved share.
+
+A file holds plain arrays under public names. An analysis or a factor changes with the release and
+the machine, so loading works it out again.
+"""
+
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
+
+import torch
+
+from ._versions import when_loaded
+
+_FORMAT = 1
+_Class = TypeVar("_Class", bound=type)
+
+
+class Saved:
+    """A subclass says what to store, and how to fill an empty object from that."""
+
+    def _stored(self) -> dict[str, Any]:
+        raise NotImplementedError
+
+    def _restore(self, state: dict[str, Any]) -> None:
+        raise NotImplementedError
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"format": _FORMAT} | self._stored()
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        name = type(self).__name__
+        if state.get("format", _FORMAT) != _FORMAT:
+            raise ValueError(
+                f"{name}: the file has format {state['format']}, from a newer "
+                f"torch_sparse_ascend; this one reads format {_FORMAT}"
+            )
+
+        def restore() -> None:
+            try:
+                self._restore(state)
+            except KeyError as error:
+                raise ValueError(f"{name}: the file lacks {error}; it is damaged") from None
+
+        when_loaded(restore, on_failure=lambda error: vars(self).update(_failure=error))
+
+    if not TYPE_CHECKING:  # or every misspelt attribute would pass
+
+        def __getattr__(self, name: str) -> NoReturn:
+            """Explains an object that has not been filled."""
+            kind = type(self).__name__
+            if "_failure" in self.__dict__:
+                raise ValueError(f"{kind}: it did not load: {self._failure}") from self._failure
+            note = "" if self.__dict__ else " until torch.load has returned"
+            raise AttributeError(f"{kind} has no attribute {name!r}{note}")
+
+
+def loadable(cls: _Class) -> _Class:
+    """Files then name the class by its public path, and `torch.load` accepts it by default."""
+    cls.__module__ = "torch_sparse_ascend"
+    torch.serialization.add_safe_globals([cls])
+    return cls
