@@ -1,11 +1,13 @@
 """Learns the penalty of a Whittaker smoother for the weekly Mauna Loa CO2 record.
 
 Each series of the batch hides other weeks, and gradient descent on the penalty lowers the error on
-those. It runs in float32, on the NPU if there is one.
+those. It runs in float32, on the NPU if there is one. With --smoother=gpsv it trains through the
+pentadiagonal solve itself, which float32 allows at penalties as small as these.
 """
 
 import argparse
 import math
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -37,9 +39,29 @@ def smooth_with_scipy(y: np.ndarray, lam: float) -> np.ndarray:
     return solveh_banded(lower, np.nan_to_num(y), lower=True)
 
 
-def held_out_rmse(y: Tensor, is_hidden: Tensor, lam: Tensor) -> Tensor:
+def smooth_with_gpsv(y: Tensor, lam: Tensor) -> Tensor:
+    """Solves (W + lam D'D) z = W y, with the weeks on the first axis, as the op takes them."""
+    weights = (~y.isnan()).to(y.dtype).T
+    # D has a row centred on every week but the first and the last.
+    week = torch.arange(-1, len(weights) + 1, device=y.device)[:, None]
+    penalty = lam * ((week > 0) & (week < len(weights) - 1))
+    before, here, after = penalty[:-2], penalty[1:-1], penalty[2:]
+    diagonal = weights + before + 4 * here + after
+    bands = before, -2 * (before + here), diagonal, -2 * (here + after), after
+    # Taking the level out saves a digit.
+    level = y.nan_to_num().sum() / weights.sum()
+    b = (y - level).nan_to_num().T
+    return torch.ops.sparse_ascend.gpsv_interleaved_batch(*bands, b).T + level
+
+
+SMOOTHERS = {"whittaker": tsa.whittaker, "gpsv": smooth_with_gpsv}
+
+
+def held_out_rmse(
+    smooth: Callable[[Tensor, Tensor], Tensor], y: Tensor, is_hidden: Tensor, lam: Tensor
+) -> Tensor:
     """`is_hidden` is [splits, weeks]. NaN marks a missing value."""
-    smoothed = tsa.whittaker(torch.where(is_hidden, math.nan, y), lam)
+    smoothed = smooth(torch.where(is_hidden, math.nan, y), lam)
     errors = torch.where(is_hidden, smoothed - y, 0)
     return (errors.square().sum() / is_hidden.sum()).sqrt()
 
@@ -64,6 +86,7 @@ def has_npu() -> bool:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--steps", type=int, default=60)
+    parser.add_argument("--smoother", choices=SMOOTHERS, default="whittaker")
     parser.add_argument("--device", default="npu" if has_npu() else "cpu")
     parser.add_argument("--plot", type=Path, default=Path("co2_smoother.png"))
     args = parser.parse_args()
@@ -83,7 +106,7 @@ def main() -> None:
     objective = torch.compile(held_out_rmse, fullgraph=True, backend=backend)
     for step in range(args.steps + 1):
         lam = log_lam.exp()
-        error = objective(y, is_hidden, lam)
+        error = objective(SMOOTHERS[args.smoother], y, is_hidden, lam)
         if step % 10 == 0 or step == args.steps:
             print(f"step {step:3}  lam {lam.item():8.2f}  held-out RMSE {error.item():.4f} ppm")
         optimizer.zero_grad()

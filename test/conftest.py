@@ -2,9 +2,6 @@
 
 import os
 
-# The cache would replay derivative formulas from before a change. Subprocesses inherit this.
-os.environ["TORCHINDUCTOR_AUTOGRAD_CACHE"] = "0"
-
 import hypothesis
 import pytest
 import torch

@@ -1,6 +1,7 @@
 """Helpers that the tests of every op family share."""
 
 import contextlib
+import io
 import os
 import re
 import subprocess
@@ -11,6 +12,8 @@ import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
+
+from torch_sparse_ascend._versions import IS_BEFORE_2_10
 
 ROOT = Path(__file__).resolve().parents[1]
 
@@ -76,6 +79,28 @@ def assert_close(actual, expected, ulps=30):
     scale = expected.abs().max().item() if expected.numel() else 0
     tolerance = ulps * torch.finfo(actual.dtype).eps * scale
     torch.testing.assert_close(wide(actual), expected, rtol=0, atol=tolerance)
+
+
+def saved(thing, **options):
+    file = io.BytesIO()
+    torch.save(thing, file, **options)
+    file.seek(0)
+    return file
+
+
+def assert_compiled_once(counter):
+    """For calls that differ in their sizes and their floats."""
+    if IS_BEFORE_2_10 and counter.frame_count > 1:
+        pytest.xfail("this torch compiles again for each float")
+    assert counter.frame_count == 1
+
+
+def refused_before_2_10(match):
+    return (
+        pytest.raises(NotImplementedError, match=match)
+        if IS_BEFORE_2_10
+        else contextlib.nullcontext()
+    )
 
 
 def message_of(exception, function, *args, **kwargs):

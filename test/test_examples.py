@@ -28,6 +28,15 @@ def test_co2_demo_learns_its_penalty(device, tmp_path):
     assert (tmp_path / "co2_smoother.png").stat().st_size > 10_000
 
 
+def test_co2_demo_learns_the_same_through_the_pentadiagonal_op(device, tmp_path):
+    errors = [
+        numbers_after("held-out RMSE", run_example("co2_smoother.py", *options, cwd=tmp_path))
+        for name in ("whittaker", "gpsv")
+        for options in [("--steps=4", f"--device={device}", f"--smoother={name}")]
+    ]
+    assert errors[1] == pytest.approx(errors[0], abs=2e-3)
+
+
 def test_hyperdiffusion_matches_the_fft_and_moves_towards_its_coefficient(device, tmp_path):
     output = run_example("hyperdiffusion.py", "--steps=3", f"--device={device}", cwd=tmp_path)
 
@@ -86,7 +95,7 @@ def test_links_and_anchors_resolve(page):
 
 
 def run_blocks(page):
-    exec("\n".join(re.findall(CODE, page.read_text(), re.DOTALL)), {"__name__": page.stem})
+    exec("\n".join(re.findall(CODE, page.read_text(), re.DOTALL)), {"__name__": "__main__"})
 
 
 @pytest.mark.only("cpu")

@@ -14,7 +14,7 @@ def faulty(u, v, *, upper, strict):
     return out
 
 library = torch.library.Library("sparse_ascend", "IMPL")
-library.impl(op, faulty, "CPU", allow_override=True)
+library.impl(op, faulty, "CPU")
 sys.argv[1:] = ["--quick"]
 runpy.run_module("torch_sparse_ascend")
 """

@@ -5,7 +5,17 @@ import math
 import pytest
 import torch
 from banded_reference import bands_of, dense, random_bands
-from support import assert_close, kernel_calls, leaves, on, opcheck, ops, uniform, wide
+from support import (
+    assert_close,
+    assert_compiled_once,
+    kernel_calls,
+    leaves,
+    on,
+    opcheck,
+    ops,
+    uniform,
+    wide,
+)
 from torch._dynamo.testing import CompileCounterWithBackend
 from torch.func import grad, hessian, jacfwd, jacrev, jvp, vmap
 
@@ -164,7 +174,7 @@ def test_compiles_once_for_all_sizes_and_numbers(periodic, device, backend):
             torch.autograd.grad(compiled(*inputs, c), inputs), expected, strict=True
         ):
             assert_close(got, wanted, ulps=100)
-    assert counter.frame_count == 1
+    assert_compiled_once(counter)
 
 
 def test_a_factor_made_outside_compiles_and_exports(device, backend):

@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 import torch
 from banded_reference import backward_error, bands_of, dense, random_bands
-from expecttest import assert_expected_inline
 from hypothesis import given
 from hypothesis import strategies as st
 from support import assert_close, message_of, on, ops, uniform, wide
@@ -246,59 +245,47 @@ def test_errors(device):
             kind, function, bands, *([] if function is tsa.factor_banded else [b]), **options
         )
 
-    assert_expected_inline(
-        error(TypeError, b),
-        """solve_banded: bands is a Tensor; it must be a list of bands, lowest first and indexed by row. For a tensor stacked that way, pass list(bands). SciPy's `ab` is indexed by column: pass [ab[k - j].roll(-j, -1) for j in range(-k, k + 1)]""",
+    assert error(TypeError, b) == (
+        """solve_banded: bands is a Tensor; it must be a list of bands, lowest first and indexed by row. For a tensor stacked that way, pass list(bands). SciPy's `ab` is indexed by column: pass [ab[k - j].roll(-j, -1) for j in range(-k, k + 1)]"""
     )
-    assert_expected_inline(
-        error(ValueError, [d, d]),
-        """solve_banded: there are 2 bands; it must be an odd number up to 17, with the diagonal in the middle. A missing band is 0""",
+    assert error(ValueError, [d, d]) == (
+        """solve_banded: there are 2 bands; it must be an odd number up to 17, with the diagonal in the middle. A missing band is 0"""
     )
     assert "19 bands" in error(ValueError, [d] * 19)
-    assert_expected_inline(
-        error(TypeError, [1, [1, 2], 1]),
-        """solve_banded: bands[1] is a list; it must be a tensor or a number""",
+    assert error(TypeError, [1, [1, 2], 1]) == (
+        """solve_banded: bands[1] is a list; it must be a tensor or a number"""
     )
-    assert_expected_inline(
-        error(ValueError, [d], dim=2),
-        """solve_banded: dim is 2 but b has 2 axes; it must be one of them""",
+    assert error(ValueError, [d], dim=2) == (
+        """solve_banded: dim is 2 but b has 2 axes; it must be one of them"""
     )
-    assert_expected_inline(
-        error(ValueError, [d, 1, 0], dim=0),
-        """solve_banded: bands[0] has 5 entries along dim; it must have 3, or 2 as a diagonal has. A 1-D band always runs along dim: to give each system its own number, keep dim as an axis of size 1""",
+    assert error(ValueError, [d, 1, 0], dim=0) == (
+        """solve_banded: bands[0] has 5 entries along dim; it must have 3, or 2 as a diagonal has. A 1-D band always runs along dim: to give each system its own number, keep dim as an axis of size 1"""
     )
-    assert_expected_inline(
-        error(ValueError, [d[1:], d, d], periodic=True),
-        """solve_banded: bands[0] has 4 entries along dim; it must have 5. A 1-D band always runs along dim: to give each system its own number, keep dim as an axis of size 1""",
+    assert error(ValueError, [d[1:], d, d], periodic=True) == (
+        """solve_banded: bands[0] has 4 entries along dim; it must have 5. A 1-D band always runs along dim: to give each system its own number, keep dim as an axis of size 1"""
     )
-    assert_expected_inline(
-        error(ValueError, [b[None]], dim=0),
-        """solve_banded: bands[0] has shape [1, 3, 5], beside a tensor of shape [3, 5]; unless dim is -1, it must be 1-D or have that tensor's 2 axes. Add axes of size 1 with unsqueeze""",
+    assert error(ValueError, [b[None]], dim=0) == (
+        """solve_banded: bands[0] has shape [1, 3, 5], beside a tensor of shape [3, 5]; unless dim is -1, it must be 1-D or have that tensor's 2 axes. Add axes of size 1 with unsqueeze"""
     )
-    assert_expected_inline(
-        error(ValueError, [b[:2]]),
-        """solve_banded: bands[0] has shape [2, 5]; its axes other than dim must broadcast with the other arguments', [3]""",
+    assert error(ValueError, [b[:2]]) == (
+        """solve_banded: bands[0] has shape [2, 5]; its axes other than dim must broadcast with the other arguments', [3]"""
     )
-    assert_expected_inline(
-        error(TypeError, [1j, d, 1]),
-        """solve_banded: bands[0] is complex; for torch.float32 it must be real""",
+    assert error(TypeError, [1j, d, 1]) == (
+        """solve_banded: bands[0] is complex; for torch.float32 it must be real"""
     )
     for function in (tsa.solve_banded, tsa.banded_matvec):
         for periodic in (False, True):
             assert "bands[2] has dtype torch.float16" in error(
                 TypeError, [1, d, d.half()], function, periodic=periodic
             )
-    assert_expected_inline(
-        error(ValueError, [1, 2, 1], tsa.factor_banded),
-        """factor_banded: no band tells the size; give the diagonal as d.expand(m)""",
+    assert error(ValueError, [1, 2, 1], tsa.factor_banded) == (
+        """factor_banded: no band tells the size; give the diagonal as d.expand(m)"""
     )
-    assert_expected_inline(
-        error(ValueError, [d, 2, d], tsa.factor_banded),
-        """factor_banded: the bands fit both m = 5 and m = 6; give the diagonal with all m entries, as d.expand(m)""",
+    assert error(ValueError, [d, 2, d], tsa.factor_banded) == (
+        """factor_banded: the bands fit both m = 5 and m = 6; give the diagonal with all m entries, as d.expand(m)"""
     )
-    assert_expected_inline(
-        message_of(ValueError, tsa.factor_banded([d]).solve, b.T),
-        """solve: b has shape [5, 3]; it must have 5 entries along dim -1 and, unless that is the last axis, the bands' 1 axes""",
+    assert message_of(ValueError, tsa.factor_banded([d]).solve, b.T) == (
+        """solve: b has shape [5, 3]; it must have 5 entries along dim -1 and, unless that is the last axis, the bands' 1 axes"""
     )
     assert "fit both m = 1 and m = 2" in error(ValueError, [d[:1], 3, d[:1]], tsa.factor_banded)
     assert "unless dim is -1" in message_of(ValueError, tsa.solve_banded, [b.T], d, dim=0)

@@ -1,7 +1,6 @@
 import pytest
 import torch
 from banded_reference import dense_solve, dominant, gpsv
-from expecttest import assert_expected_inline
 from support import assert_close, on, opcheck, ops, uniform
 from torch._dynamo.testing import CompileCounterWithBackend
 from torch.fx.experimental.proxy_tensor import make_fx
@@ -16,13 +15,11 @@ def loss(*system):
 
 
 def test_schemas():
-    assert_expected_inline(
-        str(gpsv.default._schema),
-        """sparse_ascend::gpsv_interleaved_batch(Tensor ds, Tensor dl, Tensor d, Tensor du, Tensor dw, Tensor b, int algo=0, *, bool transpose=False) -> Tensor""",
+    assert str(gpsv.default._schema) == (
+        """sparse_ascend::gpsv_interleaved_batch(Tensor ds, Tensor dl, Tensor d, Tensor du, Tensor dw, Tensor b, int algo=0, *, bool transpose=False) -> Tensor"""
     )
-    assert_expected_inline(
-        str(ops.gpsv_interleaved_batch_.default._schema),
-        """sparse_ascend::gpsv_interleaved_batch_(Tensor ds, Tensor dl, Tensor d, Tensor du, Tensor dw, Tensor(a!) x, int algo=0) -> ()""",
+    assert str(ops.gpsv_interleaved_batch_.default._schema) == (
+        """sparse_ascend::gpsv_interleaved_batch_(Tensor ds, Tensor dl, Tensor d, Tensor du, Tensor dw, Tensor(a!) x, int algo=0) -> ()"""
     )
 
 
@@ -113,13 +110,12 @@ def test_backward_graph():
     calls = [
         str(node.target) for node in graph.nodes if isinstance(node.target, torch._ops.OpOverload)
     ]
-    assert_expected_inline(
-        "\n".join(call for call in calls if "detach" not in call and "alias" not in call),
+    assert "\n".join(call for call in calls if "detach" not in call and "alias" not in call) == (
         """\
 sparse_ascend.gpsv_interleaved_batch.default
 sparse_ascend.gpsv_interleaved_batch.default
 sparse_ascend._band_gradients.default
-aten.unbind.int""",
+aten.unbind.int"""
     )
 
 

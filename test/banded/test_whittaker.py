@@ -4,10 +4,9 @@ from fractions import Fraction
 import numpy as np
 import pytest
 import torch
-from expecttest import assert_expected_inline
 from scipy import sparse
 from scipy.sparse.linalg import spsolve
-from support import ROOT, assert_close, leaves, message_of, on, uniform, wide
+from support import ROOT, assert_close, assert_compiled_once, leaves, message_of, on, uniform, wide
 from torch._dynamo.testing import CompileCounterWithBackend
 from torch.fx.experimental.proxy_tensor import make_fx
 
@@ -104,7 +103,7 @@ def test_compiles_once_and_maps(device, backend):
     for shape, lam in [((3, 11), 2.5), ((5, 40), 70.0)]:
         y, weights = on(device, uniform(*shape), uniform(*shape, low=1, high=2))
         assert_close(compiled(y, lam, weights), tsa.whittaker(y, lam, weights))
-    assert counter.frame_count == 1
+    assert_compiled_once(counter)
     assert_close(
         torch.vmap(tsa.whittaker)(y, weights[:, 0], weights),
         tsa.whittaker(y, weights[:, :1], weights),
@@ -123,25 +122,20 @@ def test_errors(whittaker):
     y = uniform(3, 5)
     assert "weights is a ndarray" in message_of(TypeError, tsa.whittaker, y, 1, np.ones(5))
     assert "unless dim is -1" in message_of(ValueError, tsa.whittaker, y[0], 1, y.T, dim=0)
-    assert_expected_inline(
-        message_of(ValueError, whittaker, y, -2),
-        """whittaker: lam has -2; it must not be negative""",
+    assert message_of(ValueError, whittaker, y, -2) == (
+        """whittaker: lam has -2; it must not be negative"""
     )
-    assert_expected_inline(
-        message_of(ValueError, whittaker, y, 1, -torch.ones(5)),
-        """whittaker: weights has -1; it must not be negative""",
+    assert message_of(ValueError, whittaker, y, 1, -torch.ones(5)) == (
+        """whittaker: weights has -1; it must not be negative"""
     )
-    assert_expected_inline(
-        message_of(ValueError, tsa.whittaker, y, torch.ones(3)),
-        """whittaker: lam has shape [3]; it must broadcast against y, [3, 5], with size 1 along dim""",
+    assert message_of(ValueError, tsa.whittaker, y, torch.ones(3)) == (
+        """whittaker: lam has shape [3]; it must broadcast against y, [3, 5], with size 1 along dim"""
     )
-    assert_expected_inline(
-        message_of(ValueError, tsa.whittaker, y, 1, torch.ones(3)),
-        """whittaker: weights has shape [3]; it must broadcast against y, [3, 5], with size 5 along dim""",
+    assert message_of(ValueError, tsa.whittaker, y, 1, torch.ones(3)) == (
+        """whittaker: weights has shape [3]; it must broadcast against y, [3, 5], with size 5 along dim"""
     )
-    assert_expected_inline(
-        message_of(NotImplementedError, tsa.whittaker, y.long(), 1),
-        """whittaker: y has dtype torch.int64; it must be real floating point""",
+    assert message_of(NotImplementedError, tsa.whittaker, y.long(), 1) == (
+        """whittaker: y has dtype torch.int64; it must be real floating point"""
     )
     assert "must not be negative" in message_of(ValueError, whittaker, torch.empty(0), -1)
     compiled = torch.compile(tsa.whittaker, fullgraph=True, backend="aot_eager")

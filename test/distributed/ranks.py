@@ -20,6 +20,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from torch_sparse_ascend._sharding import gathered
+from torch_sparse_ascend._versions import HAS_SECOND_DERIVATIVES_OF_DTENSORS
 
 MESHES = {"2": [0, 1], "3": [0, 1, 2], "2x2": [[0, 1], [2, 3]]}
 TIMEOUT_S = 240
@@ -140,6 +141,16 @@ def spread(tensor, mesh, placements):
     return DTensor.from_local(local, mesh, placements, shape=tensor.shape, stride=strides)
 
 
+def whole_of(tensor):
+    """As `full_tensor`, but by parts, as torch 2.7's gloo cannot gather complex numbers."""
+    if not (tensor.is_complex() and isinstance(tensor, DTensor)):
+        return gathered(tensor)
+    layout = {"shape": tensor.shape, "stride": tensor.stride()}
+    parts = torch.view_as_real(tensor.to_local().resolve_conj()).unbind(-1)
+    parts = (DTensor.from_local(p, tensor.device_mesh, tensor.placements, **layout) for p in parts)
+    return torch.complex(*(part.full_tensor() for part in parts))
+
+
 def compare(mesh, function, *operands, run=None, order=1):
     """Checks values and gradients against one process. Operands are (tensor, placements or None).
 
@@ -155,10 +166,10 @@ def compare(mesh, function, *operands, run=None, order=1):
         actual = (run or function)(*given)
     assert isinstance(actual, DTensor)
     assert actual.shape == expected.shape
-    torch.testing.assert_close(actual.full_tensor(), expected)
+    torch.testing.assert_close(whole_of(actual), expected)
     if run is None:
         with torch.no_grad():
-            torch.testing.assert_close(function(*given).full_tensor(), expected)
+            torch.testing.assert_close(whole_of(function(*given)), expected)
 
     weight = torch.randn_like(expected)
     settled = tuple(Replicate() if p.is_partial() else p for p in actual.placements)
@@ -167,9 +178,12 @@ def compare(mesh, function, *operands, run=None, order=1):
         grads = torch.autograd.grad(actual, given, weights, retain_graph=order > 1)
     wanted = torch.autograd.grad(expected, plain, weight, retain_graph=order > 1)
     assert [type(grad) for grad in grads] == [type(tensor) for tensor in given]
-    torch.testing.assert_close([gathered(grad) for grad in grads], list(wanted))
+    torch.testing.assert_close([whole_of(grad) for grad in grads], list(wanted))
 
-    if order > 1:
+    if order > 1 and not HAS_SECOND_DERIVATIVES_OF_DTENSORS:
+        with pytest.raises(NotImplementedError, match=r"needs torch 2\.12"):
+            torch.autograd.grad(actual, given, weights, create_graph=True)
+    elif order > 1:
         second = []
         for output, inputs in (actual, given), (expected, plain):
             first = torch.autograd.grad(gathered(output).sin().sum(), inputs, create_graph=True)

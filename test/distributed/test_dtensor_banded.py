@@ -1,7 +1,7 @@
 import pytest
 import torch
-from ranks import collectives, compare, names, on_ranks, spread
-from support import message_of, ops
+from ranks import collectives, compare, names, on_ranks, spread, whole_of
+from support import message_of, ops, refused_before_2_10
 from torch.distributed.tensor import Partial, Replicate, Shard
 
 import torch_sparse_ascend as tsa
@@ -67,7 +67,7 @@ def test_two_mesh_dimensions(mesh):
         ((S0, Partial()), (Partial(), S2), (S1, S2), 3),
     ]:
         for function in (
-            lambda d, b: ops.gtsv_interleaved_batch(d / 4, d, d / 5, b),
+            lambda d, b: ops.gtsv_interleaved_batch(d.sin(), d, d.cos(), b),
             lambda d, b: factored_solve([1, d, 2], b, dim=0, periodic=True),
         ):
             x, forward, _ = compare(mesh, function, (d, of_d), (b, of_b), order=2)
@@ -197,7 +197,7 @@ def test_other_dtypes_and_modes(mesh):
             with mode:
                 expected = function([0.1, d.to(dtype), 0.2], b.to(dtype), dim=0)
                 actual = function([0.1, given[0], 0.2], given[1], dim=0)
-            torch.testing.assert_close(actual.full_tensor(), expected)
+            torch.testing.assert_close(whole_of(actual), expected)
 
 
 @on_ranks("3", "2x2")
@@ -207,13 +207,14 @@ def test_torch_func_reaches_the_private_ops(mesh):
         factor = ops._banded_factor([d.detach() / 4, d.detach(), d.detach() / 5])
         inverse = ops._banded_inverse([t.detach() for t in (d / 4, d, d / 5)], factor)
         log_det = ops._banded_log_det([t.detach() for t in (d / 4, d, d / 5)], factor)
-        return (x.square() * inverse[1] * log_det).sum()
+        return (x.square() * inverse.sum(0) * log_det).sum()
 
     b = torch.randn(6, 4)
     for d, placed in (torch.rand(6, 1) + 5, R), (torch.rand(6, 4) + 5, S1):
         gradient = torch.func.grad(loss, (0, 1))
-        actual = gradient(spread(d, mesh, placed), spread(b, mesh, S1))
-        torch.testing.assert_close([t.full_tensor() for t in actual], list(gradient(d, b)))
+        with refused_before_2_10("unbind"):
+            actual = gradient(spread(d, mesh, placed), spread(b, mesh, S1))
+            torch.testing.assert_close([t.full_tensor() for t in actual], list(gradient(d, b)))
 
     mapped = torch.vmap(lambda b: tsa.solve_banded([1, 4, 2], b), 1, 1)
     torch.testing.assert_close(mapped(spread(b, mesh, S1)).full_tensor(), mapped(b))

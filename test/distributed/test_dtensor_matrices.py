@@ -6,10 +6,11 @@ from functools import partial
 import pytest
 import torch
 from ranks import compare, on_ranks, spread
-from support import message_of, ops
+from support import message_of, ops, refused_before_2_10
 from torch.distributed.tensor import DTensor, Partial, Replicate, Shard
 
 import torch_sparse_ascend as tsa
+from torch_sparse_ascend._sharded_ops import _RULES
 
 R, S0, S1, S2 = Replicate(), Shard(0), Shard(1), Shard(2)
 
@@ -119,7 +120,8 @@ def test_sparse_products_under_any_placements(mesh):
         compare(mesh, lambda v, x: x.T @ A.with_values(v).T, values, x)
     compare(mesh, lambda v, x: A.with_values(v) @ x, (values[0], S0), (torch.randn(5), S0))
     values, x = (torch.randn(n, dtype=torch.complex128) for n in (A.nnz, (6, 4)))
-    compare(mesh, lambda v, x: A.with_values(v).H @ x, (values, R), (x, S1))
+    with refused_before_2_10(r"needs torch 2\.10"):
+        compare(mesh, lambda v, x: A.with_values(v).H @ x, (values, R), (x, S1))
 
 
 @on_ranks("3")
@@ -218,9 +220,15 @@ def test_every_differentiable_op_has_a_rule():
     prefix = "sparse_ascend::_differentiate_"
     names = [n for n in torch._C._dispatch_get_all_op_names() if n.startswith(prefix)]
     assert names
-    for name in names:
-        op = getattr(ops, name.removeprefix(prefix)).default
-        assert op in DTensor._op_dispatcher._custom_op_handlers
+    assert {name.removeprefix(prefix) for name in names} <= set(_RULES)
+
+
+@on_ranks("2")
+def test_an_op_takes_dtensors_in_inference_mode(mesh):
+    a, b = triangle(), torch.randn(5, 4)
+    with torch.inference_mode():
+        x = ops.trmm(a, spread(b, mesh, S1), upper=True)
+        torch.testing.assert_close(x.full_tensor(), a.triu() @ b)
 
 
 @on_ranks("3")

@@ -1,14 +1,15 @@
 import copy
+import pickle
 import runpy
 
 import pytest
 import scipy.sparse
 import torch
-from ranks import collectives, compare, local_calls, names, on_ranks, spread
-from support import ROOT, message_of
+from ranks import collectives, compare, local_calls, names, on_ranks, spread, whole_of
+from support import ROOT, message_of, saved
 from torch.distributed.tensor import DTensor, Partial, Replicate, Shard
 
-from torch_sparse_ascend import RowShardedMatrix
+from torch_sparse_ascend import RowShardedMatrix, _row_sharded_matrix, factor_banded
 from torch_sparse_ascend._row_sharded_plan import find_needed, shard_range
 
 R, S0, S1 = Replicate(), Shard(0), Shard(1)
@@ -47,12 +48,12 @@ def check_products(mesh, size, shape, placed, dtype=None, **options):
         expected, actual = whole @ x.requires_grad_(), ours @ given
         assert ours.shape == whole.shape
         assert actual.placements[options.get("mesh_dim", 0)] == Shard(shape.index(None))
-        torch.testing.assert_close(actual.full_tensor(), expected)
+        torch.testing.assert_close(whole_of(actual), expected)
 
         weight = torch.randn_like(expected)
         grad_values, grad_x = torch.autograd.grad(expected, (values, x), weight)
-        grads = torch.autograd.grad(actual.full_tensor(), (A.values, given), weight)
-        torch.testing.assert_close((grads[0], grads[1].full_tensor()), (grad_values[own], grad_x))
+        grads = torch.autograd.grad(whole_of(actual), (A.values, given), weight)
+        torch.testing.assert_close((grads[0], whole_of(grads[1])), (grad_values[own], grad_x))
 
 
 @on_ranks("2", "3")
@@ -65,6 +66,34 @@ def test_products_and_gradients_match_one_process(mesh):
     check_products(mesh, (2, 2), [None], S0, torch.complex128)
     for placed in R, S1, Partial():
         check_products(mesh, (7, 5), [None, 4], placed)
+
+
+@on_ranks("2", "3")
+def test_the_transposed_product_as_accelerators_do_it(mesh):
+    with pytest.MonkeyPatch.context() as patch, local_calls() as calls:
+        patch.setattr(_row_sharded_matrix, "_DEVICES_THAT_ADD_IN_ORDER", ())
+        for size in (7, 11), (8, 1), (0, 3):
+            for shape, placed in ([None], S0), ([2, None, 3], S1):
+                check_products(mesh, size, shape, placed)
+    assert not any(op._opname == "index_add" for op, _ in calls)
+
+
+@on_ranks("3")
+def test_saving_and_whole_numbers(mesh):
+    row, col, _ = random_entries((7, 5))
+    values, x = torch.randint(9, row.shape), torch.randn(7)
+    A, _ = own_part(row, col, values, (7, 5), mesh)
+    A = A.packed().T
+    files = saved(A), saved(A, _use_new_zipfile_serialization=False)
+    for loaded in *map(torch.load, files), pickle.loads(pickle.dumps(A)), copy.copy(A):
+        assert torch.equal(loaded.indices(), A.indices())
+        product = (loaded @ spread(x, mesh, S0)).full_tensor()
+        torch.testing.assert_close(product, x @ dense(row, col, values.double(), (7, 5)))
+
+    d, b = (spread(torch.rand(6, 4) + 4, mesh, S1) for _ in range(2))
+    factor = factor_banded([1, d, 2], dim=0, periodic=True)
+    for loaded in torch.load(saved(factor)), copy.deepcopy(factor):
+        assert torch.equal(loaded.solve(b).full_tensor(), factor.solve(b).full_tensor())
 
 
 @on_ranks("2x2")

@@ -153,7 +153,7 @@ class Comparison:
         assert_near(out, self.expected(inputs), self.ulps, tiny if self.linear else 1.0)
 
     def misfit(self):
-        """An argument of another shape or dtype is taken, or refused with a documented error."""
+        """An argument of another shape or dtype gives the right result, or a documented error."""
         index = self.draw.randrange(len(self.inputs))
         shape, dtype = list(self.inputs[index].shape), self.inputs[index].dtype
         if self.draw.chance(0.25):
@@ -163,10 +163,43 @@ class Comparison:
             shape[axis] = self.draw.choice([0, 1, shape[axis] // 2, shape[axis] + 1])
         else:
             shape = self.draw.choice([shape[1:], shape[:-1], [], [2, *shape]])
+        # The old numbers, repeated or cut to the new shape, keep a system well conditioned.
+        old = self.inputs[index]
+        misfit = converted(old, dtype) if shape == list(old.shape) else resized(old, shape)
+        inputs = self.replaced(index, misfit)
         try:
-            self.function(*self.replaced(index, torch.ones(shape, dtype=dtype)))
+            out = self.function(*inputs)
         except (ValueError, TypeError, NotImplementedError) as error:
             assert "; " in str(error), "a message says what is needed"
+            return
+        self.assert_taken_rightly(out, inputs)
+
+    def assert_taken_rightly(self, out, inputs):
+        # Whole numbers and other precisions are taken in the dtype of the rest.
+        pairs = zip(inputs, self.inputs, strict=True)
+        expected = self.expected([converted(tensor, old.dtype) for tensor, old in pairs])
+        if not (out.is_floating_point() or out.is_complex()):
+            assert torch.equal(out, converted(expected, out.dtype))
+        elif expected.isfinite().all():
+            assert_near(out, expected, self.ulps, rounds_once=False)
+        else:
+            # Whole numbers have made a system singular.
+            assert out.shape == expected.shape and not out.isfinite().all()
+
+
+def converted(tensor, dtype):
+    return (tensor if dtype.is_complex else tensor.real).to(dtype)
+
+
+def resized(tensor, shape):
+    if tensor.numel() == 0:
+        return tensor.new_ones(shape)
+    while tensor.dim() != len(shape):
+        drops_last = list(tensor.shape[:-1]) == shape
+        tensor = tensor[None] if tensor.dim() < len(shape) else tensor.select(-drops_last, 0)
+    for axis, size in enumerate(shape):
+        tensor = tensor.index_select(axis, torch.arange(size) % max(tensor.shape[axis], 1))
+    return tensor
 
 
 def like(tensor):

@@ -84,6 +84,7 @@ class Call:
         self.periodic, self.transpose = draw.chance(0.3), draw.chance()
         self.dim = draw.randint(-len(batch) - 1, len(batch))
         self.forms, self.tensors = [], []
+        self.wide = torch.promote_types(draw.dtype, torch.float64)
         for offset, band in enumerate(drawn_bands(draw, k, m, batch, self.periodic), -k):
             form = draw.choice(["full", "full", "1-D", "diagonal", "number"])
             if (sized and offset == 0) or band.numel() == 0:
@@ -106,24 +107,41 @@ class Call:
         rest = iter(tensors)
         return [next(rest) if isinstance(form, str) else form for form in self.forms]
 
-    def plain(self, tensors):
-        bands, ones = [], (1,) * len(self.batch)
-        for offset, band in enumerate(self.given(tensors), -self.k):
-            form = self.forms[self.k + offset]
-            if isinstance(form, float):
-                band = torch.full((self.m, *ones), form, dtype=tensors[0].dtype)
-            else:
-                band = band.reshape(self.m, *ones) if form == "1-D" else band.movedim(self.dim, 0)
-            if form == "diagonal":
-                padding = [0, 0] * len(ones) + [max(-offset, 0), max(offset, 0)]
+    def systems_first(self, tensor, rank):
+        """A tensor of another rank than the rest has its systems last."""
+        moved = tensor.movedim(self.dim if tensor.dim() == rank > 1 else -1, 0)
+        return moved[(slice(None), *[None] * (rank - tensor.dim()))]
+
+    def plain(self, tensors, m=None, rank=1):
+        """Reads each band by its shape, as the documentation says, since a misfit may change it."""
+        rank = max([rank, *(tensor.dim() for tensor in tensors)])
+        bands = [
+            self.systems_first(torch.atleast_1d(torch.as_tensor(band, dtype=self.wide)), rank)
+            for band in self.given(tensors)
+        ]
+        if m is None:
+            telling = {j: len(band) for j, band in enumerate(bands, -self.k) if len(band) != 1}
+            sizes = [n + extra for j, n in telling.items() for extra in (0, abs(j))]
+            sizes = [telling[0]] if 0 in telling else [*sizes, 1] if any(telling.values()) else [1]
+            m = next(
+                m for m in sizes if all(n in (m, max(m - abs(j), 0)) for j, n in telling.items())
+            )
+        for offset, band in enumerate(bands, -self.k):
+            if len(band) not in (1, m):
+                padding = [0, 0] * (rank - 1) + [min(max(-offset, 0), m), min(max(offset, 0), m)]
                 band = torch.constant_pad_nd(band, padding)
-            bands.append(band)
+            bands[self.k + offset] = band.expand(m, *band.shape[1:])
         return bands
 
     def on_plain(self, function):
-        return lambda *tensors: function(
-            self.plain(tensors[:-1]), tensors[-1].movedim(self.dim, 0)
-        ).movedim(0, self.dim)
+        def call(*tensors):
+            *bands, b = tensors
+            bands = self.plain(bands, b.shape[self.dim], b.dim())
+            rank, axis = bands[0].dim(), self.dim % b.dim() - b.dim()
+            b = b[(None,) * (rank - b.dim())].movedim(axis, 0)
+            return function(bands, b).movedim(0, axis)
+
+        return call
 
 
 @for_drawn_cases
@@ -204,16 +222,17 @@ def test_smoother_and_normal_equations_match_dense(draw):
     y = draw.tensor(m, *batch).masked_fill(is_missing, math.nan)
     lam = uniform(1, *draw.within(batch, keep_rank=True), dtype=draw.dtype, low=0.1, high=10)
     weights = uniform(m, *draw.within(batch, keep_rank=True), dtype=draw.dtype, low=0.5, high=2)
-    differences = torch.eye(m, dtype=torch.float64).diff(2, dim=0)
 
     def smoothed(y, lam, weights=None):
-        y, lam = y.movedim(dim, -1), lam.movedim(dim, -1)
-        w = torch.where(
-            y.isnan(), 0, y.new_ones(()) if weights is None else weights.movedim(dim, -1)
-        )
-        matrix = w.diag_embed() + lam[..., None] * (differences.T @ differences)
+        axis = dim % y.dim() - y.dim()
+        weights = y.new_ones(()) if weights is None else weights
+        # 1-D weights run along dim, and all else broadcasts.
+        weights = weights.view(-1, *[1] * (-axis - 1)) if weights.dim() == 1 else weights
+        y, lam, weights = (t.movedim(axis, -1) for t in torch.broadcast_tensors(y, lam, weights))
+        w, differences = torch.where(y.isnan(), 0, weights), torch.eye(y.shape[-1]).diff(2, dim=0)
+        matrix = w.diag_embed() + lam[..., :1, None] * (differences.T @ differences)
         z = torch.linalg.inv_ex(matrix).inverse @ (w * y.where(~y.isnan(), 0))[..., None]
-        return z[..., 0].movedim(-1, dim)
+        return z[..., 0].movedim(-1, axis)
 
     def reach(*tensors):
         return sum(t.isinf() for t in tensors).any(dim, keepdim=True).expand(tensors[0].shape)

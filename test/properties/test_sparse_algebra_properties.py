@@ -42,9 +42,9 @@ def test_sparse_solves_match_dense(draw):
 
     def reference(values, b):
         matrix = used.dense(values[..., is_used]) + unit * torch.eye(m)
-        b = b[:, None] if is_vector else b
-        x = torch.linalg.solve_triangular(matrix, b, upper=upper != transpose)
-        return x[..., 0] if is_vector else x
+        columns = b[:, None] if b.dim() == 1 else b
+        x = torch.linalg.solve_triangular(matrix, columns, upper=upper != transpose)
+        return x[..., 0] if b.dim() == 1 else x
 
     def reach(values, b):
         in_rows = summed(values[..., is_used], used.row, m).isnan()[..., None]

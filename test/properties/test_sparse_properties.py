@@ -112,7 +112,7 @@ def test_matrix_products_match_dense(draw):
 
     def reference(values, x):
         values = values.conj() if side == "H" else values
-        if is_vector:
+        if x.dim() == 1:
             return used.times(values, x[:, None])[..., 0]
         return used.times(values, x.mT).mT if side == "left" else used.times(values, x)
 

@@ -11,6 +11,7 @@ from support import assert_close, kernel_calls, leaves, message_of, on, opcheck,
 from torch._inductor.utils import run_and_get_code
 
 import torch_sparse_ascend as tsa
+from torch_sparse_ascend._versions import IS_BEFORE_2_10
 
 PLANS = {operator.add: tsa.SumPlan, operator.matmul: tsa.ProductPlan}
 planned = pytest.mark.parametrize("operation", PLANS, ids=lambda operation: operation.__name__)
@@ -59,8 +60,15 @@ def test_every_form_of_operand(first, second, device):
     assert_is(A + A, 2 * dense(A), structure(A))
 
 
+@pytest.fixture
+def unknown_sizes():
+    """In later releases of torch, fullgraph=True implies this."""
+    with torch._dynamo.config.patch(capture_dynamic_output_shape_ops=IS_BEFORE_2_10):
+        yield
+
+
 @pytest.mark.parametrize("form", FORMS)
-def test_scalar_multiples(form, device, backend):
+def test_scalar_multiples(form, device, backend, unknown_sizes):
     A = drawn(9, 7, device, form=form)
     (scalar,) = leaves([torch.tensor(2.0, device=device)])
     for C in (2 * A, A * 2.0, scalar * A, A.packed() * scalar, A / 0.5, -(-2 * A)):
@@ -75,10 +83,12 @@ def test_scalar_multiples(form, device, backend):
         def forward(self, A):
             return (2.0 * A) @ x
 
-    assert_close(torch.export.export(Doubled(), (A,)).module()(A), 2 * dense(A) @ wide(x))
+    assert_close(
+        torch.export.export(Doubled(), (A,), strict=False).module()(A), 2 * dense(A) @ wide(x)
+    )
 
 
-def test_a_compiled_multiple_tells_sorted_matrices_from_others(device):
+def test_a_compiled_multiple_tells_sorted_matrices_from_others(device, unknown_sizes):
     crow, values = torch.tensor([0, 2]), torch.tensor([1.0, 2])
     double = torch.compile(lambda A: (2 * A).values, backend="aot_eager", fullgraph=True)
     for col, expected in (([0, 1], [2, 4]), ([1, 0], [4, 2]), ([1, 1], [6]), ([0, 1], [2, 4])):
@@ -241,9 +251,9 @@ def test_without_a_plan_compiled_code_falls_back_to_eager(device, backend):
 @pytest.mark.only("cpu")
 def test_opcheck():
     A, B = drawn(6, 6, "cpu", 2, form="sorted"), drawn(6, 6, "cpu", form="shuffled")
-    values, total = leaves([A.values, B.values]), tsa.SumPlan(A, B)._sum
+    values, total = leaves([A.values, B.values]), tsa.SumPlan(A, B)._analysis
     opcheck(ops._add_entries.default, (*values, total.sources, *total.places))
-    opcheck(ops._sampled_product.default, (*values, *tsa.ProductPlan(A, B)._product.patterns))
+    opcheck(ops._sampled_product.default, (*values, *tsa.ProductPlan(A, B)._analysis.patterns))
 
 
 @pytest.mark.parametrize("form", ["sorted", "repeats"])
@@ -299,7 +309,7 @@ def test_errors(device):
     assert "shapes [3, 4] and [3, 4]" in message_of(ValueError, operator.matmul, A, A)
     for operation, B in ((operator.sub, A), (operator.matmul, A.T)):
         assert "torch.float16" in message_of(TypeError, operation, A, B.to(torch.float16))
-        assert "torch.bool" in message_of(TypeError, operation, A, B.to(torch.bool))
+        assert "torch.bool" in message_of(TypeError, operation, A.to(torch.int32), B.to(torch.bool))
         assert "b is on meta" in message_of(ValueError, operation, A, B.to("meta"))
     assert "b has shape [1]" in message_of(ValueError, tsa.SumPlan(A, A), A.values, A.values[:1])
     repeats = drawn(3, 4, device, 2)

@@ -1,11 +1,11 @@
 import pytest
 import torch
-from expecttest import assert_expected_inline
 from sparse_reference import ragged
-from support import assert_close, leaves, on, opcheck, ops, uniform, wide
+from support import assert_close, assert_compiled_once, leaves, on, opcheck, ops, uniform, wide
 from torch._dynamo.testing import CompileCounterWithBackend
 
 import torch_sparse_ascend as tsa
+from torch_sparse_ascend._versions import EXPORT_TRACES_ARGUMENTS_AS_GIVEN
 
 
 def matrix(device, rows=7, columns=7):
@@ -16,14 +16,12 @@ def matrix(device, rows=7, columns=7):
 
 
 def test_schemas():
-    assert_expected_inline(
-        str(ops.spmv.default._schema),
-        """sparse_ascend::spmv(Tensor crow, Tensor col, Tensor values, SymInt[2] size, Tensor x, Tensor? y=None, *, Scalar alpha=1, Scalar beta=1, bool transpose=False, ScalarType? out_dtype=None) -> Tensor""",
+    assert str(ops.spmv.default._schema) == (
+        """sparse_ascend::spmv(Tensor crow, Tensor col, Tensor values, SymInt[2] size, Tensor x, Tensor? y=None, *, Scalar alpha=1, Scalar beta=1, bool transpose=False, ScalarType? out_dtype=None) -> Tensor"""
     )
     assert str(ops.spmm.default._schema) == str(ops.spmv.default._schema).replace("spmv", "spmm")
-    assert_expected_inline(
-        str(ops.sddmm.default._schema),
-        """sparse_ascend::sddmm(Tensor crow, Tensor col, Tensor a, Tensor b) -> Tensor""",
+    assert str(ops.sddmm.default._schema) == (
+        """sparse_ascend::sddmm(Tensor crow, Tensor col, Tensor a, Tensor b) -> Tensor"""
     )
 
 
@@ -71,7 +69,7 @@ def test_training_step_compiles_once_for_all_sizes_and_scalars(device, backend):
             torch.autograd.grad(compiled(A, *inputs, alpha), inputs), expected, strict=True
         ):
             assert_close(got, wanted)
-    assert counter.frame_count == 1
+    assert_compiled_once(counter)
 
 
 def test_the_op_compiles_once_for_all_sizes(device, backend):
@@ -108,12 +106,65 @@ def test_export_takes_a_matrix(strict, device):
             return A.T @ x
 
     (A, _), x = matrix(device), uniform(7, 3).to(device)
-    program = torch.export.export(Layer(), (A.packed(), x), strict=strict).run_decompositions()
+    example = A if strict and EXPORT_TRACES_ARGUMENTS_AS_GIVEN else A.packed()
+    program = torch.export.export(Layer(), (example, x), strict=strict).run_decompositions()
 
     calls = [node.target for node in program.graph.nodes if node.op == "call_function"]
     assert calls == [ops._planned_spmm.default]
     other = A.with_values(A.values * 2)
-    assert torch.equal(program.module()(other, x), other.T @ x)
+    assert_close(program.module()(other, x), other.T @ x)
+
+
+def matrices_of_every_order(device):
+    """All are 3 by 3 with 4 entries: sorted, by columns, shuffled, with a repeat, and transposed."""
+    entries = (
+        [[0, 0, 1, 2], [0, 2, 1, 0]],
+        [[0, 2, 1, 0], [0, 0, 1, 2]],
+        [[2, 0, 1, 0], [1, 2, 0, 0]],
+    )
+    for indices in (*entries, [[0, 0, 1, 2], [1, 1, 0, 2]]):
+        arrays = on(device, *torch.tensor(indices), uniform(4))
+        A = tsa.SparseMatrix.from_coo(*arrays, (3, 3))
+        yield from (A, A.T)
+
+
+class EveryUse(torch.nn.Module):
+    def forward(self, A, x):
+        return A @ x, x @ A, tsa.sddmm(A, x, x.T), A.indices(), tsa.spmv(A, x[0], x[1], alpha=2)
+
+
+@pytest.mark.parametrize("strict", [False, True])
+@pytest.mark.parametrize("example", [0, 1, 4])
+def test_an_exported_graph_is_right_for_any_entry_order(example, strict, device):
+    matrices, x = list(matrices_of_every_order(device)), uniform(3, 3).to(device)
+    module = torch.export.export(EveryUse(), (matrices[example], x), strict=strict).module()
+    for A in matrices:
+        try:
+            outputs = module(A, x)
+        except ValueError:
+            assert EXPORT_TRACES_ARGUMENTS_AS_GIVEN and A is not matrices[example]
+            continue
+        for got, wanted in zip(outputs, EveryUse()(A, x), strict=True):
+            assert_close(got.float(), wanted)
+
+
+def test_a_compiled_graph_is_right_for_any_entry_order(device):
+    def uses(A, x):
+        return (*EveryUse()(A, x), A.to_dense(), (2 * A) @ x)
+
+    compiled, x = torch.compile(uses, backend="aot_eager"), uniform(3, 3).to(device)
+    for A in matrices_of_every_order(device):
+        for got, wanted in zip(compiled(A, x), uses(A, x), strict=True):
+            assert_close(got.float(), wanted)
+
+
+@pytest.mark.parametrize("index", [torch.int32, torch.int64], ids=str)
+def test_a_matrix_built_in_compiled_code(index, device, backend):
+    def product(row, col, values, x):
+        return tsa.SparseMatrix.from_coo(row, col, values, (2, 2)).T @ x
+
+    arrays = *torch.tensor([[1, 0], [0, 1]], dtype=index), *torch.tensor([[2.0, 3], [1, 10]])
+    assert torch.compile(product, backend=backend)(*on(device, *arrays)).tolist() == [20, 3]
 
 
 @pytest.mark.parametrize("region", [torch.float16, torch.bfloat16])

@@ -1,6 +1,5 @@
 import pytest
 import torch
-from expecttest import assert_expected_inline
 from sparse_reference import ragged
 from support import message_of, on, ops, uniform
 
@@ -75,44 +74,33 @@ def test_shapes(arguments):
     def error(op=ops.spmv, crow=crow, values=values, size=(2, 3), x=x, y=None, **options):
         return message_of(ValueError, op, crow, col, values, size, x, y, **options)
 
-    assert_expected_inline(
-        error(size=(3, 3)),
-        """spmv: size is [3, 3] and crow has 3 entries; size must not be negative, and crow must have size[0] + 1""",
+    assert error(size=(3, 3)) == (
+        """spmv: size is [3, 3] and crow has 3 entries; size must not be negative, and crow must have size[0] + 1"""
     )
-    assert_expected_inline(
-        error(crow=crow[None]),
-        """spmv: crow has shape [1, 3] and col [3]; they must be [rows + 1] and [nnz]""",
+    assert error(crow=crow[None]) == (
+        """spmv: crow has shape [1, 3] and col [3]; they must be [rows + 1] and [nnz]"""
     )
-    assert_expected_inline(
-        error(values=values[:2]),
-        """spmv: values has shape [2]; it must be [*, 3], one value per entry of col""",
+    assert error(values=values[:2]) == (
+        """spmv: values has shape [2]; it must be [*, 3], one value per entry of col"""
     )
-    assert_expected_inline(
-        error(x=x[:1]),
-        """spmv: x has shape [1]; it must be [*, 3], to match the matrix's columns""",
+    assert error(x=x[:1]) == (
+        """spmv: x has shape [1]; it must be [*, 3], to match the matrix's columns"""
     )
-    assert_expected_inline(
-        error(transpose=True),
-        """spmv: x has shape [3]; it must be [*, 2], to match the matrix's rows""",
+    assert error(transpose=True) == (
+        """spmv: x has shape [3]; it must be [*, 2], to match the matrix's rows"""
     )
-    assert_expected_inline(
-        error(op=ops.spmm),
-        """spmm: x has shape [3]; it must be [*, 3, n]. For a vector, use spmv""",
+    assert error(op=ops.spmm) == (
+        """spmm: x has shape [3]; it must be [*, 3, n]. For a vector, use spmv"""
     )
-    assert_expected_inline(
-        error(y=x), """spmv: y has shape [3]; it must be [*, 2], like the product"""
+    assert error(y=x) == ("""spmv: y has shape [3]; it must be [*, 2], like the product""")
+    assert error(values=values.expand(2, 3), x=x.expand(4, 3)) == (
+        """spmv: x has shape [4, 3]; its batch axes, [4], must broadcast with the other arguments', [2]"""
     )
-    assert_expected_inline(
-        error(values=values.expand(2, 3), x=x.expand(4, 3)),
-        """spmv: x has shape [4, 3]; its batch axes, [4], must broadcast with the other arguments', [2]""",
+    assert message_of(ValueError, ops.sddmm, crow, col, x[:, None], x[None]) == (
+        """sddmm: a has shape [3, 1]; it must be [*, 2, 1], with the pattern's rows"""
     )
-    assert_expected_inline(
-        message_of(ValueError, ops.sddmm, crow, col, x[:, None], x[None]),
-        """sddmm: a has shape [3, 1]; it must be [*, 2, 1], with the pattern's rows""",
-    )
-    assert_expected_inline(
-        message_of(ValueError, ops.sddmm, crow, col, x[:2, None], x[:, None]),
-        """sddmm: b has shape [3, 1]; it must be [*, 1, 1], to match the columns of a""",
+    assert message_of(ValueError, ops.sddmm, crow, col, x[:2, None], x[:, None]) == (
+        """sddmm: b has shape [3, 1]; it must be [*, 1, 1], to match the columns of a"""
     )
 
 
@@ -122,32 +110,26 @@ def test_dtypes(arguments):
     def error(kind, crow=crow, col=col, values=values, x=x, y=None, **options):
         return message_of(kind, ops.spmv, crow, col, values, (2, 3), x, y, **options)
 
-    assert_expected_inline(
-        error(TypeError, col=col.int()),
-        """spmv: col has dtype torch.int32 but crow has torch.int64; they must have one dtype""",
+    assert error(TypeError, col=col.int()) == (
+        """spmv: col has dtype torch.int32 but crow has torch.int64; they must have one dtype, so convert one with .to(dtype)"""
     )
-    assert_expected_inline(
-        error(TypeError, crow=crow.float(), col=col.float()),
-        """spmv: crow and col have dtype torch.float32; they must be int32 or int64""",
+    assert error(TypeError, crow=crow.float(), col=col.float()) == (
+        """spmv: crow and col have dtype torch.float32; they must be int32 or int64"""
     )
-    assert_expected_inline(
-        error(TypeError, x=x.half()),
-        """spmv: x has dtype torch.float16 but values has torch.float32; they must have one dtype""",
+    assert error(TypeError, x=x.half()) == (
+        """spmv: x has dtype torch.float16 but values has torch.float32; they must have one dtype, so convert one with .to(dtype)"""
     )
-    assert_expected_inline(
-        error(TypeError, y=x[:2].half()),
-        """spmv: y has dtype torch.float16; it must have the output's, torch.float32""",
+    assert error(TypeError, y=x[:2].half()) == (
+        """spmv: y has dtype torch.float16; it must have the output's, torch.float32"""
     )
-    assert_expected_inline(
-        error(TypeError, out_dtype=torch.float16),
-        """spmv: out_dtype is torch.float16 but values has torch.float32; only half types can ask for another, torch.float32""",
+    assert error(TypeError, out_dtype=torch.float16) == (
+        """spmv: out_dtype is torch.float16 but values has torch.float32; only half types can ask for another, torch.float32"""
     )
-    assert_expected_inline(
-        error(TypeError, alpha=1j), """spmv: alpha is (0,1); for torch.float32 it must be real"""
+    assert error(TypeError, alpha=1j) == (
+        """spmv: alpha is (0,1); for torch.float32 it must be real"""
     )
-    assert_expected_inline(
-        error(ValueError, values=values.int(), x=x.int(), beta=0.5),
-        """spmv: beta is 0.5; for torch.int32 it must be a whole number in its range""",
+    assert error(ValueError, values=values.int(), x=x.int(), beta=0.5) == (
+        """spmv: beta is 0.5; for torch.int32 it must be a whole number in its range"""
     )
     assert "values has dtype torch.int64" in error(NotImplementedError, values=col, x=col)
 
@@ -162,85 +144,67 @@ def test_mixed_devices(arguments, device):
 def test_python_functions(arguments):
     crow, col, values, x = arguments
     A = tsa.SparseMatrix.from_csr(crow, col, values, (2, 3))
-    assert_expected_inline(
-        message_of(ValueError, lambda: A @ x[:2]),
-        """SparseMatrix product: x has shape [2]; it must be [*, 3], to match the matrix's columns""",
+    assert message_of(ValueError, lambda: A @ x[:2]) == (
+        """SparseMatrix product: x has shape [2]; it must be [*, 3], to match the matrix's columns"""
     )
-    assert_expected_inline(
-        message_of(ValueError, lambda: x.expand(5, 3) @ A),
-        """SparseMatrix product: x has shape [5, 3]; on the left it must be [*, 2], to match the matrix's rows""",
+    assert message_of(ValueError, lambda: x.expand(5, 3) @ A) == (
+        """SparseMatrix product: x has shape [5, 3]; on the left it must be [*, 2], to match the matrix's rows"""
     )
-    assert_expected_inline(
-        message_of(ValueError, tsa.spmm, A, x), """spmm: x has shape [3]; it must be [*, 3, n]"""
+    assert message_of(ValueError, tsa.spmm, A, x) == (
+        """spmm: x has shape [3]; it must be [*, 3, n]"""
     )
-    assert_expected_inline(
-        message_of(ValueError, tsa.spmv, A, x, x[:1]),
-        """spmv: y has shape [1]; it must be [*, 2], like the product""",
+    assert message_of(ValueError, tsa.spmv, A, x, x[:1]) == (
+        """spmv: y has shape [1]; it must be [*, 2], like the product"""
     )
-    assert_expected_inline(
-        message_of(TypeError, tsa.spmv, A, x, x[:2].half()),
-        """spmv: y has dtype torch.float16; it must have the output's, torch.float32""",
+    assert message_of(TypeError, tsa.spmv, A, x, x[:2].half()) == (
+        """spmv: y has dtype torch.float16; it must have the output's, torch.float32"""
     )
-    assert_expected_inline(
-        message_of(ValueError, tsa.spmv, A, x, alpha=x),
-        """spmv: alpha has shape [3]; it must be a number or a 0-d tensor""",
+    assert message_of(ValueError, tsa.spmv, A, x, alpha=x) == (
+        """spmv: alpha has shape [3]; it must be a number or a 0-d tensor"""
     )
-    assert_expected_inline(
-        message_of(ValueError, tsa.spmv, A.to(torch.int32), x.int(), alpha=0.5),
-        """spmv: alpha is 0.5; for torch.int32 it must be a whole number""",
+    assert message_of(ValueError, tsa.spmv, A.to(torch.int32), x.int(), alpha=0.5) == (
+        """spmv: alpha is 0.5; for torch.int32 it must be a whole number, or else convert the matrix with .to(dtype)"""
     )
-    assert_expected_inline(
-        message_of(TypeError, tsa.spmv, x, x),
-        """spmv: A is a tensor of layout torch.strided; it must be a CSR tensor, or pass SparseMatrix(A)""",
+    assert message_of(TypeError, tsa.spmv, x, x) == (
+        """spmv: A is a tensor of layout torch.strided; it must be a CSR tensor, or pass SparseMatrix(A)"""
     )
-    assert_expected_inline(
-        message_of(ValueError, tsa.sddmm, A, x[:2, None], x[None, :2]),
-        """sddmm: b has shape [1, 2]; it must be [*, p, 3], with the pattern's columns""",
+    assert message_of(ValueError, tsa.sddmm, A, x[:2, None], x[None, :2]) == (
+        """sddmm: b has shape [1, 2]; it must be [*, p, 3], with the pattern's columns"""
     )
-    assert_expected_inline(
-        message_of(ValueError, A.with_values, values[:2]),
-        """SparseMatrix: values has shape [2]; it must be [*, 3], one value per entry""",
+    assert message_of(ValueError, A.with_values, values[:2]) == (
+        """SparseMatrix: values has shape [2]; it must be [*, 3], one value per entry"""
     )
 
 
 def test_constructors(arguments):
     crow, col, values, _ = arguments
     from_csr, from_coo = tsa.SparseMatrix.from_csr, tsa.SparseMatrix.from_coo
-    assert_expected_inline(
-        message_of(ValueError, from_csr, crow, col, values, (3, 3)),
-        """SparseMatrix: crow has shape [3]; for 3 rows it must be [4]""",
+    assert message_of(ValueError, from_csr, crow, col, values, (3, 3)) == (
+        """SparseMatrix: crow has shape [3]; for 3 rows it must be [4]"""
     )
-    assert_expected_inline(
-        message_of(ValueError, from_csr, crow, col, values, (2, -3)),
-        """SparseMatrix: size is [2, -3]; it must be [rows, columns]""",
+    assert message_of(ValueError, from_csr, crow, col, values, (2, -3)) == (
+        """SparseMatrix: size is [2, -3]; it must be [rows, columns]"""
     )
-    assert_expected_inline(
-        message_of(TypeError, from_csr, [0, 2, 3], col, values, (2, 3)),
-        """SparseMatrix: crow is list; it must be an int32 or int64 tensor""",
+    assert message_of(TypeError, from_csr, [0, 2, 3], col, values, (2, 3)) == (
+        """SparseMatrix: crow is list; it must be an int32 or int64 tensor, such as torch.as_tensor(crow, dtype=torch.int64)"""
     )
-    assert_expected_inline(
-        message_of(ValueError, from_coo, col, col, values, (2, 3)),
-        """SparseMatrix: row[2] is 2; it must be in [0, 2)""",
+    assert message_of(ValueError, from_coo, col, col, values, (2, 3)) == (
+        """SparseMatrix: row[2] is 2; it must be in [0, 2)"""
     )
-    assert_expected_inline(
-        message_of(ValueError, from_coo, col, col, values, (3, 3), index_base=1),
-        """SparseMatrix: row[0] is 0; it must be in [1, 4)""",
+    assert message_of(ValueError, from_coo, col, col, values, (3, 3), index_base=1) == (
+        """SparseMatrix: row[0] is 0; it must be in [1, 4)"""
     )
-    assert_expected_inline(
-        message_of(ValueError, from_csr, crow, col, values, (2, 3), index_base=1),
-        """SparseMatrix: crow[0] is -1; it must be 0 (all after subtracting index_base=1)""",
+    assert message_of(ValueError, from_csr, crow, col, values, (2, 3), index_base=1) == (
+        """SparseMatrix: crow[0] is -1; it must be 0 (all after subtracting index_base=1)"""
     )
-    assert_expected_inline(
-        message_of(TypeError, tsa.SparseMatrix, [[1.0]]),
-        """SparseMatrix: source is a list; it must be a torch tensor or a SciPy sparse matrix""",
+    assert message_of(TypeError, tsa.SparseMatrix, [[1.0]]) == (
+        """SparseMatrix: source is a list; it must be a torch tensor, a SciPy sparse matrix or a NumPy array, such as numpy.asarray(source)"""
     )
-    assert_expected_inline(
-        message_of(ValueError, tsa.SparseMatrix, torch.ones(2, 2, 2).to_sparse_csr()),
-        """SparseMatrix: the matrix is batched, with shape [2, 2, 2]; it must be 2-D""",
+    assert message_of(ValueError, tsa.SparseMatrix, torch.ones(2, 2, 2).to_sparse_csr()) == (
+        """SparseMatrix: the matrix is batched, with shape [2, 2, 2]; it must be 2-D"""
     )
-    assert_expected_inline(
-        message_of(ValueError, tsa.SparseMatrix, torch.ones(2, 2).to_sparse(1)),
-        """SparseMatrix: the matrix is hybrid; each of its entries must be one number""",
+    assert message_of(ValueError, tsa.SparseMatrix, torch.ones(2, 2).to_sparse(1)) == (
+        """SparseMatrix: the matrix is hybrid; each of its entries must be one number"""
     )
 
 

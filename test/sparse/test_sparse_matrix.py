@@ -123,7 +123,7 @@ def test_the_values_of_a_torch_source_are_live_or_the_matrix_raises():
     in_csr.values().mul_(2)
     in_coo.add_(in_coo.t().t())
     assert (live @ torch.ones(4)).tolist() == [6, 0, 2]
-    with pytest.raises(RuntimeError, match="has replaced the arrays"):
+    with pytest.raises(RuntimeError, match="has changed in place"):
         replaced @ torch.ones(3)
 
 
@@ -133,7 +133,7 @@ def test_a_transpose_notices_replaced_arrays_too(view):
     source = torch.tensor([[1j, 0], [2, 3]]).to_sparse()
     transposed = getattr(tsa.SparseMatrix(source), view)
     source.add_(source.t())
-    with pytest.raises(RuntimeError, match="has replaced the arrays"):
+    with pytest.raises(RuntimeError, match="has changed in place"):
         transposed @ torch.ones(2, dtype=source.dtype)
 
 

@@ -193,12 +193,14 @@ def test_a_plan_compiles_and_exports(repeats, device, backend):
         def forward(self, values, b):
             return plan(values, b)
 
-    assert_close(torch.export.export(Solver(), tuple(inputs)).module()(*inputs), expected)
+    assert_close(
+        torch.export.export(Solver(), tuple(inputs), strict=False).module()(*inputs), expected
+    )
 
 
 def test_opcheck(device):
     A = solvable(6, device, repeats=False)
-    own, other = tsa.SolvePlan(A, upper=True)._solve.schedules
+    own, other = tsa.SolvePlan(A, upper=True)._analysis.schedules
     operands = leaves([A.values, uniform(6, 2).to(device)])
     opcheck(ops._scheduled_solve.default, (*operands, False, *own, *other))
 

@@ -31,6 +31,7 @@ def test_nan_reaches_only_the_rows_that_use_it(width, device):
     b = torch.ones(pattern.shape[0], width)
     # Among them are the last rows of levels, which kernels load for entries that do not use them.
     b[[0, 777, 15_999, 16_899, 18_000, 19_000], 0] = torch.nan
+    pattern.indices, pattern.indptr = (i.astype("int32") for i in (pattern.indices, pattern.indptr))
     expected = scipy.sparse.linalg.spsolve_triangular(pattern, b.double().numpy())
     matrix = on_device(pattern, torch.from_numpy(pattern.data).float(), device)
 

@@ -137,9 +137,15 @@ def test_shapes_of_pattern_and_the_reach_of_nan(shape, transpose, call, device):
         outputs.append(call("spmm", pattern, values, x, transpose=transpose))
 
         expected = torch.from_numpy(matrix @ wide(x).numpy())
-        for out, wanted in zip(outputs, [*expected.T[:2], expected], strict=True):
-            assert torch.equal(out.cpu().isnan(), wanted.isnan())
-            assert_close(out.cpu().nan_to_num(), wanted.nan_to_num(), ulps=3000)
+        # A row's rounding errors are relative to the sum of its terms' magnitudes.
+        magnitudes = sparse.csr_array((wide(values).abs(), pattern.col, pattern.crow), pattern.size)
+        sizes = (magnitudes.T if transpose else magnitudes) @ wide(x).abs().nan_to_num().numpy()
+        allowed = 8 * torch.finfo(precision).eps * torch.from_numpy(sizes)
+        for out, columns in zip(outputs, [0, 1, slice(None)], strict=True):
+            assert torch.equal(out.cpu().isnan(), expected[:, columns].isnan())
+            assert (
+                (wide(out) - expected[:, columns]).nan_to_num().abs() <= allowed[:, columns]
+            ).all()
 
 
 @both_ways

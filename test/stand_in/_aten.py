@@ -5,7 +5,7 @@ import contextlib
 import functools
 import os
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -138,14 +138,20 @@ def install() -> None:
     )
 
     composite = torch._C.DispatchKey.CompositeImplicitAutograd
-    register = functools.partial(_library.impl, allow_override=True)
+
+    def register(op: OpOverload, kernel: Callable[..., Any], key: str) -> None:
+        # Before torch 2.8, Library.impl cannot replace a kernel that was written in Python.
+        _library.m.impl(op.name(), key, kernel, False)
+
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
 
         # torch_npu's own derivatives call CANN's operators, so torch's take their place.
         for op in _ops_overridden_at("AutogradPrivateUse1"):
-            kernel = torch.library.get_kernel(op, "AutogradCPU")
-            register(op, kernel.call_boxed, "AutogradPrivateUse1", with_keyset=True)
+            has = op.has_kernel_for_dispatch_key
+            is_composite = has(composite) and not has(torch.DispatchKey.CPU)
+            own = composite if is_composite else torch.DispatchKey.Autograd
+            register(op, functools.partial(op._op_dk, own), "AutogradPrivateUse1")
 
         for op in _ops_overridden_at("PrivateUse1"):
             if op.has_kernel_for_dispatch_key(composite):

@@ -1,7 +1,15 @@
 import pytest
 import torch
-from expecttest import assert_expected_inline
-from support import assert_close, leaves, message_of, on, opcheck, ops, uniform
+from support import (
+    assert_close,
+    assert_compiled_once,
+    leaves,
+    message_of,
+    on,
+    opcheck,
+    ops,
+    uniform,
+)
 from torch._dynamo.testing import CompileCounterWithBackend
 from triangular_reference import both_ops, operand, reference, triangle
 
@@ -10,9 +18,8 @@ import torch_sparse_ascend as tsa
 
 def test_schemas():
     schema = str(ops.trmm.default._schema)
-    assert_expected_inline(
-        schema,
-        """sparse_ascend::trmm(Tensor a, Tensor b, *, bool upper, bool left=True, bool transpose=False, bool unitriangular=False, Scalar alpha=1) -> Tensor""",
+    assert schema == (
+        """sparse_ascend::trmm(Tensor a, Tensor b, *, bool upper, bool left=True, bool transpose=False, bool unitriangular=False, Scalar alpha=1) -> Tensor"""
     )
     assert str(ops.triangular_solve.default._schema) == schema.replace("trmm", "triangular_solve")
 
@@ -47,7 +54,7 @@ def test_training_step_compiles_once_for_all_sizes_and_scalars(device, backend):
             torch.autograd.grad(compiled(*inputs, alpha), inputs), expected, strict=True
         ):
             assert_close(got, wanted)
-    assert counter.frame_count == 1
+    assert_compiled_once(counter)
 
 
 @both_ops
@@ -89,36 +96,27 @@ def test_errors(device):
     def error(kind, a, b, function=ops.trmm, **options):
         return message_of(kind, function, a, b, upper=True, **options)
 
-    assert_expected_inline(
-        error(ValueError, b, b), """trmm: a has shape [3, 2]; it must be [*, m, m]"""
+    assert error(ValueError, b, b) == ("""trmm: a has shape [3, 2]; it must be [*, m, m]""")
+    assert error(ValueError, a, b.T, ops.triangular_solve) == (
+        """triangular_solve: b has shape [2, 3]; with a on the left it must be [3] or [*, 3, n]"""
     )
-    assert_expected_inline(
-        error(ValueError, a, b.T, ops.triangular_solve),
-        """triangular_solve: b has shape [2, 3]; with a on the left it must be [3] or [*, 3, n]""",
+    assert error(ValueError, a, b, left=False) == (
+        """trmm: b has shape [3, 2]; with a on the right it must be [3] or [*, n, 3]"""
     )
-    assert_expected_inline(
-        error(ValueError, a, b, left=False),
-        """trmm: b has shape [3, 2]; with a on the right it must be [3] or [*, n, 3]""",
+    assert error(ValueError, a, b[0, 0]) == (
+        """trmm: b has shape []; with a on the left it must be [3] or [*, 3, n]"""
     )
-    assert_expected_inline(
-        error(ValueError, a, b[0, 0]),
-        """trmm: b has shape []; with a on the left it must be [3] or [*, 3, n]""",
+    assert error(ValueError, a.expand(2, 3, 3), b.expand(4, 3, 2)) == (
+        """trmm: b has shape [4, 3, 2]; its batch axes, [4], must broadcast with the other arguments', [2]"""
     )
-    assert_expected_inline(
-        error(ValueError, a.expand(2, 3, 3), b.expand(4, 3, 2)),
-        """trmm: b has shape [4, 3, 2]; its batch axes, [4], must broadcast with the other arguments', [2]""",
+    assert error(TypeError, a, b.half()) == (
+        """trmm: b has dtype torch.float16 but a has torch.float32; they must have one dtype, so convert one with .to(dtype)"""
     )
-    assert_expected_inline(
-        error(TypeError, a, b.half()),
-        """trmm: b has dtype torch.float16 but a has torch.float32; they must have one dtype""",
+    assert error(TypeError, a, b, alpha=1j) == (
+        """trmm: alpha is (0,1); for torch.float32 it must be real"""
     )
-    assert_expected_inline(
-        error(TypeError, a, b, alpha=1j),
-        """trmm: alpha is (0,1); for torch.float32 it must be real""",
-    )
-    assert_expected_inline(
-        error(ValueError, a, b, tsa.trmm, alpha=b),
-        """trmm: alpha has shape [3, 2]; it must be a number or a 0-d tensor""",
+    assert error(ValueError, a, b, tsa.trmm, alpha=b) == (
+        """trmm: alpha has shape [3, 2]; it must be a number or a 0-d tensor"""
     )
     assert "a has dtype torch.int32" in error(NotImplementedError, a.int(), b.int())
     assert "one device" in error(ValueError, a, b.to("meta" if device == "cpu" else "cpu"))

@@ -1,6 +1,7 @@
 """Import hooks that Python loads in every process under test/with_npu."""
 
 import atexit
+import ctypes
 import sys
 from collections.abc import Sequence
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
@@ -12,6 +13,10 @@ CHECKOUT = Path(__file__).resolve().parents[3]
 
 class TorchNpuLoader(SourceFileLoader):
     def exec_module(self, module: ModuleType) -> None:
+        import torch
+
+        if torch.version.cuda:
+            ctypes.CDLL("libforget_cuda_options.so").stand_in_forget_cuda_options()
         super().exec_module(module)
         from stand_in import _aten, _runtime
 
