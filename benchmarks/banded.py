@@ -3,7 +3,6 @@
 import harness
 
 # isort: split
-import banded_peers as peers
 import numpy as np
 import torch
 
@@ -22,7 +21,7 @@ SHAPES = [
     (128, 65536),
 ]
 GPU_SHAPES = [(64, 4096), (100, 20011), (256, 16384), (1024, 4096), (128, 65536), (1024, 65536)]
-LIBRARIES = {"LAPACK": peers.lapack, "pentapy": peers.pentapy_solver, "JAX": peers.jax_scan}
+LIBRARIES = {"LAPACK": "lapack", "pentapy": "pentapy_solver", "JAX": "jax_scan"}
 NUMBA_TILES = (64, 256, 1024)
 
 
@@ -45,9 +44,12 @@ def make_system(
 
 
 def measure(m: int, batch: int, dtype: torch.dtype) -> dict[str, float]:
+    # Here, so that a run on a GPU needs none of the CPU's peers.
+    import banded_peers as peers
+
     system = make_system(m, batch, dtype)
     arrays = [tensor.numpy() for tensor in system]
-    rivals = {name: make(arrays) for name, make in LIBRARIES.items()}
+    rivals = {name: getattr(peers, make)(arrays) for name, make in LIBRARIES.items()}
     rivals |= {f"Numba {tile}": peers.numba_elimination(arrays, tile) for tile in NUMBA_TILES}
     x = gpsv(*system).numpy()
     for name, (call, unpack) in rivals.items():

@@ -10,7 +10,6 @@ from pathlib import Path
 import harness
 
 # isort: split
-import mkl
 import torch
 from scipy.sparse import csr_array
 from sparse_matrices import matrices
@@ -32,6 +31,9 @@ def in_torch(matrix: csr_array) -> Tensor:
 
 
 def peers(matrix: csr_array, x: Tensor) -> dict[str, harness.Call]:
+    # Here, so that a run on a GPU does not need it.
+    import mkl
+
     return {
         "torch": partial(matmul, in_torch(matrix), x),
         "SciPy": partial(matmul, matrix, x.numpy()),

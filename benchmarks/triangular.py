@@ -7,8 +7,6 @@ import harness
 # isort: split
 import numpy as np
 import torch
-import triangular_peers as peers
-from threadpoolctl import ThreadpoolController
 from torch import Tensor
 
 ops = torch.ops.sparse_ascend
@@ -48,11 +46,19 @@ def operands(batch: int, m: int, n: int) -> tuple[Tensor, Tensor]:
     return torch.randn(batch, m, m) / m + torch.eye(m), torch.randn(batch, m, n)
 
 
+def in_torch(solve: bool, a: Tensor, b: Tensor) -> Tensor:
+    return torch.linalg.solve_triangular(a, b, upper=False) if solve else torch.tril(a) @ b
+
+
 def race(name: str, a: Tensor, b: Tensor) -> dict[str, float]:
+    # Here, so that a run on a GPU needs none of the CPU's peers.
+    import triangular_peers as peers
+    from threadpoolctl import ThreadpoolController
+
     solve, is_batch = name == "solve", len(a) > 1
     calls = {
         "ours": partial(OPS[name], a, b, upper=False),
-        "torch": partial(peers.in_torch, solve, a, b),
+        "torch": partial(in_torch, solve, a, b),
         "OpenBLAS": partial(peers.in_openblas, solve, a, b, threaded_loop=is_batch),
     }
     if solve:
@@ -101,7 +107,7 @@ def other_variants(shape: Shape) -> dict[str, float | str]:
 def against_torch_on_gpu(shape: Shape) -> dict[str, float | str]:
     (a, b), row = (tensor.cuda() for tensor in operands(*shape)), {}
     for name, op in OPS.items():
-        ours, peer = partial(op, a, b, upper=False), partial(peers.in_torch, name == "solve", a, b)
+        ours, peer = partial(op, a, b, upper=False), partial(in_torch, name == "solve", a, b)
         torch.testing.assert_close(ours(), peer(), rtol=0, atol=1e-4)
         times = harness.time_on_gpu({"ours": ours, "torch": peer})
         row[name] = harness.duration(times["ours"])

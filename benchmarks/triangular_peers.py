@@ -14,10 +14,6 @@ from torch import Tensor
 _LEFT, _LOWER, _NO_TRANSPOSE, _NON_UNIT = 141, 122, 111, 131
 
 
-def in_torch(solve: bool, a: Tensor, b: Tensor) -> Tensor:
-    return torch.linalg.solve_triangular(a, b, upper=False) if solve else torch.tril(a) @ b
-
-
 def in_mkl(a: Tensor, b: Tensor) -> Tensor:
     (batch, m, n), x = b.shape, b.clone()
     mkl.library.cblas_strsm_batch_strided(
