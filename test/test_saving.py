@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
@@ -9,15 +10,22 @@ import torch
 from support import assert_close, leaves, saved, uniform
 
 import torch_sparse_ascend as tsa
+from torch_sparse_ascend._versions import IS_BEFORE_2_10
 
 ROUTES = {
     "torch.save": lambda thing: torch.load(saved(thing)),
-    "older format": lambda thing: torch.load(saved(thing, _use_new_zipfile_serialization=False)),
+    "older format": lambda thing, **options: torch.load(
+        saved(thing, _use_new_zipfile_serialization=False), **options
+    ),
     "pickle": lambda thing: pickle.loads(pickle.dumps(thing)),
     "deepcopy": copy.deepcopy,
     "copy": copy.copy,
 }
-every_route = pytest.mark.parametrize("route", ROUTES)
+# There torch_npu cannot load even a plain tensor from the older format, or onto the meta device.
+HAS_EARLY_NPU = IS_BEFORE_2_10 and hasattr(torch, "npu")
+every_route = pytest.mark.parametrize(
+    "route", [name for name in ROUTES if not (HAS_EARLY_NPU and name == "older format")]
+)
 
 
 def objects(device):
@@ -81,6 +89,15 @@ def test_stored_files_still_open(name):
         )
 
 
+def test_the_older_format_loads_on_the_cpu_and_never_gives_unread_data(device):
+    x = torch.ones(3)
+    factor = tsa.factor_banded([0, 2 * x.to(device), 0])
+    assert torch.equal(ROUTES["older format"](factor, map_location="cpu").solve(x), x / 2)
+    with pytest.raises(ValueError, match=r"needs torch 2\.10") if HAS_EARLY_NPU else nullcontext():
+        assert torch.equal(ROUTES["older format"](factor).solve(x.to(device)).cpu(), x / 2)
+
+
+@pytest.mark.xfail(HAS_EARLY_NPU, reason="this torch_npu cannot", raises=pickle.UnpicklingError)
 def test_loading_on_the_meta_device(device):
     things = [thing for thing, _ in objects(device)]
     *matrices, solve, _, _, factor = torch.load(saved(things), map_location="meta")

@@ -40,7 +40,7 @@ class Saved:
             except KeyError as error:
                 raise ValueError(f"{name}: the file lacks {error}; it is damaged") from None
 
-        when_loaded(restore, on_failure=lambda error: vars(self).update(_failure=error))
+        when_loaded(state, restore, on_failure=lambda error: vars(self).update(_failure=error))
 
     if not TYPE_CHECKING:  # or every misspelt attribute would pass
 

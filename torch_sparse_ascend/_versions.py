@@ -160,10 +160,21 @@ class TorchFunction:
         return self.function.__get__(instance, owner)
 
 
+def _refuse_on_npu(value: Any) -> None:
+    """Early releases of torch_npu copy such a tensor to the device before its data is read."""
+    if isinstance(value, torch.Tensor) and value.device.type == "npu":
+        raise NotImplementedError(
+            "loading torch.save's older format onto an NPU needs torch 2.10 or later; this is "
+            f"torch {torch.__version__}. Pass map_location='cpu'"
+        )
+
+
 _WAITING: weakref.WeakKeyDictionary[Any, list[Callable[[], None]]] = weakref.WeakKeyDictionary()
 
 
-def when_loaded(use_tensors: Callable[[], None], on_failure: Callable[[Exception], None]) -> None:
+def when_loaded(
+    state: Any, use_tensors: Callable[[], None], on_failure: Callable[[Exception], None]
+) -> None:
     """For `__setstate__`: calls the function once the tensors of the state hold their data.
 
     That is at once, except in `torch.save`'s older format. There `torch.load` reads the data after
@@ -178,6 +189,8 @@ def when_loaded(use_tensors: Callable[[], None], on_failure: Callable[[Exception
 
     def attempt() -> None:
         try:
+            if IS_BEFORE_2_10:
+                tree_map(_refuse_on_npu, state)
             use_tensors()
         except Exception as error:
             on_failure(error)

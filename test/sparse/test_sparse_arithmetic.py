@@ -139,7 +139,7 @@ def test_compiled_sums_of_repeats_have_no_atomics(device):
 
 
 @pytest.mark.parametrize("form", FORMS)
-def test_to_dense_compiles(form, device, backend):
+def test_to_dense_compiles(form, device, backend, unknown_sizes):
     A = drawn(9, 7, device, form=form)
     to_dense = torch.compile(lambda A: A.to_dense(), backend=backend, fullgraph=True)
     assert torch.equal(to_dense(A), A.to_dense())
