@@ -68,7 +68,7 @@ def test_a_long_call_is_interrupted(name, alarm):
     assert (full(300, 300) @ ones(300, 300) == 300).all()
 
 
-def test_a_handler_that_does_not_raise_runs_during_the_call_and_changes_nothing():
+def test_a_handler_that_does_not_raise_changes_nothing():
     A, x, ticks = full(1000, 1000), ones(1000, 2000), []
     before = signal.signal(signal.SIGPROF, lambda *_: ticks.append(None))
     signal.setitimer(signal.ITIMER_PROF, 0.02, 0.02)
