@@ -188,8 +188,12 @@ def test_any_source_can_be_saved():
     unsorted = torch.sparse_csr_tensor([0, 2, 3], [1, 0, 1], [2.0, 1, 3], (2, 2))
     for W in unsorted, *(in_layout(OLD, layout) for layout in ("coo", "csr", "csc", "bsr")):
         assert torch.equal(torch.load(saved(S(W))) @ X, OLD @ X)
-        # Early releases of torch cannot load a sparse tensor there.
-        assert IS_BEFORE_2_10 or torch.load(saved(S(W)), map_location="meta").shape == (2, 2)
+        alone = S(W.clone())
+        assert torch.load(saved(alone), map_location="meta").shape == (2, 2)
+        # The file holds a source that is still in use. torch cannot check that on the meta device,
+        # and does so always in early releases, and from 2.14 on for weights_only=True.
+        options = {"map_location": "meta", "weights_only": torch.__version__ < "2.14"}
+        assert IS_BEFORE_2_10 or torch.load(saved(S(W)), **options).shape == (2, 2)
 
 
 class Holder(torch.nn.Module):
