@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from ._autocast import product_dtype
-from ._scalars import check_real, check_tensor_or_number, from_numpy
+from ._scalars import check_real, check_tensor_or_number, from_numpy, is_floating
 
 Band = Tensor | float | complex
 MAX_HALF_BANDWIDTH = 8
@@ -34,7 +34,7 @@ def checked_list(op: str, bands: Sequence[Band]) -> list[Band]:
 
 def check_kinds(op: str, bands: Sequence[Tensor], like: Tensor, name: str) -> None:
     """For the forms that start with plain arithmetic, which would accept what the ops refuse."""
-    if not (like.is_floating_point() or like.is_complex()):
+    if not is_floating(like):
         raise NotImplementedError(f"{op}: {name} has dtype {like.dtype}; it must be floating point")
     for index, band in enumerate(bands):
         if band.device != like.device:

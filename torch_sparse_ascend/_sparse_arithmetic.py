@@ -9,7 +9,7 @@ from torch import Tensor
 from ._autocast import solve_dtype, widened
 from ._batching import check_batches
 from ._native import ops
-from ._scalars import floating_like
+from ._scalars import floating_like, is_floating
 from ._sparse_entries import sum_at
 from ._sparse_pattern import (
     INT32_LIMIT,
@@ -67,7 +67,7 @@ class Sum(NamedTuple):
         if a.dtype != b.dtype:
             # Under autocast one may come from a product.
             a, b = widened(a), widened(b)
-        if self.sources is not None and (a.is_floating_point() or a.is_complex()):
+        if self.sources is not None and is_floating(a):
             total: Tensor = ops._add_entries.default(a, b, self.sources, *self.places)
             return total
         first, second = (
