@@ -208,7 +208,7 @@ class RowPipe {
   }
 
   TileLanes& lanes_;
-  Stream inputs_[2 * kMaxBands + 1], outputs_[2];
+  Stream inputs_[2 * kMaxBands + 1], outputs_[3];
   int32_t input_count_ = 0, output_count_ = 0, words_ = 0, narrow_words_ = 0, chunk_steps_;
   int64_t begin_, end_, done_, step_;
   Chunk chunk_;

@@ -1,5 +1,5 @@
-// The arithmetic that csrc/portable/banded_qr.h asks for, with one system per element of a UB tile.
-// Every operation ends with a barrier, so the next may use its result.
+// The arithmetic that the recurrences of csrc/portable/ ask for, with one system per element of a
+// UB tile. Every operation ends with a barrier, so the next may use its result.
 #pragma once
 
 #include "ascend_kernels/banded.h"
@@ -47,6 +47,7 @@ class TileLanes {
   TSA_KERNEL_FN int32_t systems() const { return systems_; }
   TSA_KERNEL_FN int32_t count() const { return count_; }
   TSA_KERNEL_FN Value zeros() const { return zeros_; }
+  TSA_KERNEL_FN Value ones() const { return ones_; }
 
   TSA_KERNEL_FN Value conj(Value x) const { return x; }
   TSA_KERNEL_FN Value as_value(Value x) const { return x; }
@@ -84,6 +85,19 @@ class TileLanes {
     vector_barrier();
   }
 
+  TSA_KERNEL_FN void min(Value d, Value x, Value y) {
+    AscendC::Min(at(d), at(x), at(y), count_);
+    vector_barrier();
+  }
+  TSA_KERNEL_FN void add_number(Value d, Value x, float number) {
+    AscendC::Adds(at(d), at(x), number, count_);
+    vector_barrier();
+  }
+  TSA_KERNEL_FN void reciprocal(Value d, Value x) {
+    AscendC::Div(at(d), at(ones_), at(x), count_);
+    vector_barrier();
+  }
+
   TSA_KERNEL_FN void copy(Value d, Value x) { mul_number(d, x, 1); }
   TSA_KERNEL_FN void square(Value d, Value x) { mul(d, x, x); }
   TSA_KERNEL_FN void add_square(Value d, Value x) { add_product(d, x, x); }
@@ -105,8 +119,7 @@ class TileLanes {
   TSA_KERNEL_FN void rsqrt(Value d, Value x) {
     AscendC::Sqrt(at(d), at(x), count_);
     vector_barrier();
-    AscendC::Div(at(d), at(ones_), at(d), count_);
-    vector_barrier();
+    reciprocal(d, d);
   }
 
   // An exponent field E becomes 255 - E.
@@ -122,10 +135,12 @@ class TileLanes {
   }
 
   TSA_KERNEL_FN void at_least(Mask mask, Value x, float number) {
-    AscendC::CompareScalar(at(mask).ReinterpretCast<uint8_t>(), at(x), number, AscendC::CMPMODE::GE,
-                           round_up(count_, kVectorFloats));
-    vector_barrier();
+    compare(mask, x, AscendC::CMPMODE::GE, number);
   }
+  TSA_KERNEL_FN void below(Mask mask, Value x, float number) {
+    compare(mask, x, AscendC::CMPMODE::LT, number);
+  }
+  TSA_KERNEL_FN void is_number(Mask mask, Value x) { at_least(mask, x, -__builtin_inff()); }
   TSA_KERNEL_FN void keep(Value d, Mask mask, float number) {
     AscendC::Select(at(d), at(mask).ReinterpretCast<uint8_t>(), at(d), number,
                     AscendC::SELMODE::VSEL_TENSOR_SCALAR_MODE, count_);
@@ -159,6 +174,12 @@ class TileLanes {
   }
 
  private:
+  TSA_KERNEL_FN void compare(Mask mask, Value x, AscendC::CMPMODE mode, float number) {
+    AscendC::CompareScalar(at(mask).ReinterpretCast<uint8_t>(), at(x), number, mode,
+                           round_up(count_, kVectorFloats));
+    vector_barrier();
+  }
+
   TSA_KERNEL_FN Value take(int32_t floats) {
     used_ += floats;
     return used_ - floats;

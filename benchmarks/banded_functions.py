@@ -10,7 +10,6 @@ import banded_peers as peers
 import numpy as np
 import torch
 from banded import draw_shapes, make_system
-from scipy.linalg import solveh_banded
 from torch import Tensor
 
 import torch_sparse_ascend as tsa
@@ -19,12 +18,6 @@ ops = torch.ops.sparse_ascend
 SHAPES = [(32, 256), (64, 1024), (200, 1000), (511, 257), (100, 20011), (900, 4099)]
 LONG_SHAPES = [(30_000, 1), (30_011, 4), (200_003, 2), (1_000_000, 1), (1_000_000, 4)]
 Row = dict[str, float | str]
-
-
-def with_backward(function: Callable[..., Tensor], *inputs: Tensor) -> harness.Call:
-    leaves = [tensor.detach().requires_grad_() for tensor in inputs]
-    grad = torch.rand_like(function(*inputs))
-    return lambda: torch.autograd.grad(function(*leaves), leaves, grad)
 
 
 def solve(*system: Tensor, dim: int = 0, periodic: bool = False) -> Tensor:
@@ -55,10 +48,10 @@ def against_the_op(m: int, batch: int) -> Row:
             "shared, [batch, m]": partial(
                 solve, *(band[:, 0] for band in shared), by_system[-1], dim=-1
             ),
-            "shared, backward": with_backward(solve, *shared, b),
+            "shared, backward": harness.with_backward(solve, *shared, b),
             "function": partial(solve, *system),
             "f.solve": partial(tsa.factor_banded(bands, dim=0).solve, b),
-            "slogdet, backward": with_backward(
+            "slogdet, backward": harness.with_backward(
                 lambda *all: tsa.factor_banded(all, dim=0).slogdet()[1], *bands
             ),
             "matvec": partial(tsa.banded_matvec, bands, b, dim=0),
@@ -68,18 +61,6 @@ def against_the_op(m: int, batch: int) -> Row:
     )
     op = times.pop("op")
     return {"op": harness.duration(op)} | {name: time / op for name, time in times.items()}
-
-
-def scipy_smoother(y: np.ndarray, lam: float) -> np.ndarray:
-    """Float64, and a matrix for each series as missing values require, as one long band."""
-    is_measured = ~np.isnan(y)
-    lower = np.zeros((3, *y.shape))
-    for i, left in enumerate((1, -2, 1)):
-        for j, right in enumerate((1, -2, 1)[i:]):
-            lower[j, :, i : y.shape[1] - 2 + i] += lam * left * right
-    lower[0] += is_measured
-    rhs = np.where(is_measured, y, 0).ravel()
-    return solveh_banded(lower.reshape(3, -1), rhs, lower=True, check_finite=False).reshape(y.shape)
 
 
 def against_peers(m: int, batch: int) -> Row:
@@ -92,15 +73,7 @@ def against_peers(m: int, batch: int) -> Row:
         system = make_system(m, batch, k=k)
         ours, peer = race(partial(solve, *system), system, {"LAPACK": peers.lapack})
         row[f"k = {k}"] = peer / ours
-
-    y = torch.randn(batch, m).cumsum(1).masked_fill(torch.rand(batch, m) < 0.05, torch.nan)
-    calls = {
-        "ours": partial(tsa.whittaker, y, 1000.5),
-        "SciPy": partial(scipy_smoother, y.numpy(), 1000.5),
-    }
-    np.testing.assert_allclose(*(call() for call in calls.values()), rtol=0, atol=0.02)
-    times = harness.time_in_turns(calls, turns=3)
-    return row | {"whittaker": times["SciPy"] / times["ours"]}
+    return row
 
 
 def long_systems(m: int, batch: int) -> Row:
@@ -108,7 +81,7 @@ def long_systems(m: int, batch: int) -> Row:
     by_system = [tensor.T.contiguous() for tensor in system]
     ours, peer = race(partial(solve, *by_system, dim=-1), system, {"pentapy": peers.pentapy_solver})
     training = harness.time_in_turns(
-        {"": with_backward(partial(solve, dim=-1), *by_system)}, turns=3
+        {"": harness.with_backward(partial(solve, dim=-1), *by_system)}, turns=3
     )[""]
     return {
         "ours": harness.duration(ours),

@@ -36,6 +36,12 @@ def parser(description: str | None, takes_cuda: bool = False) -> argparse.Argume
     return result
 
 
+def with_backward(function: Callable[..., torch.Tensor], *inputs: torch.Tensor) -> Call:
+    leaves = [tensor.detach().requires_grad_() for tensor in inputs]
+    grad = torch.rand_like(function(*inputs))
+    return lambda: torch.autograd.grad(function(*leaves), leaves, grad)
+
+
 def time_in_turns(
     calls: Mapping[str, Call], turns: int = 5, turn_s: float = 0.03, pause_s: float = 0.01
 ) -> dict[str, float]:

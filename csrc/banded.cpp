@@ -73,14 +73,8 @@ Tensor gradients(const Backend* backend, const Tensor& u, const Tensor& v, at::I
     TORCH_CHECK_VALUE(axis > 0 && axis < v.dim(), op, ": axis ", axis, " is not a batch axis");
     shape[axis] = 1;
   }
-  c10::SymDimVector strides = dense_strides(shape, v);
-  c10::SymInt band_stride = 1;
-  for (const c10::SymInt& size : shape) band_stride *= size.max(1);
-  shape.insert(shape.begin(), static_cast<int64_t>(offsets.size()));
-  strides.insert(strides.begin(), band_stride);
-
-  const Tensor out = at::empty_strided_symint(
-      shape, strides, summed_axes.empty() ? v.options() : compute_options(v));
+  const Tensor out = dense_planes(offsets.size(), shape, v,
+                                  summed_axes.empty() ? v.options() : compute_options(v));
   if (backend && (u.numel() == 0 || v.numel() == 0)) {
     out.zero_();
   } else if (backend && out.numel() > 0) {

@@ -1,6 +1,7 @@
 #include "csrc/banded_checks.h"
 
 #include <ATen/OpMathType.h>
+#include <ATen/ops/empty_strided.h>
 
 #include <numeric>
 
@@ -69,6 +70,16 @@ c10::SymDimVector dense_strides(c10::SymIntArrayRef shape, const at::Tensor& lik
     stride *= shape[*axis].max(1);
   }
   return dense;
+}
+
+at::Tensor dense_planes(int64_t count, c10::SymIntArrayRef shape, const at::Tensor& like,
+                        const at::TensorOptions& options) {
+  c10::SymDimVector sizes(shape), strides = dense_strides(shape, like);
+  c10::SymInt plane_stride = 1;
+  for (const c10::SymInt& size : shape) plane_stride *= size.max(1);
+  sizes.insert(sizes.begin(), count);
+  strides.insert(strides.begin(), plane_stride);
+  return at::empty_strided_symint(sizes, strides, options);
 }
 
 void check_algo(const char* op, int64_t algo) {

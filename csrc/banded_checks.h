@@ -19,4 +19,8 @@ void check_factor(const char* op, const at::Tensor& factor, at::TensorList bands
 // their size is 1 or they are expanded, keep their place.
 c10::SymDimVector dense_strides(c10::SymIntArrayRef shape, const at::Tensor& like);
 
+// [count, *shape], each plane of which has those strides.
+at::Tensor dense_planes(int64_t count, c10::SymIntArrayRef shape, const at::Tensor& like,
+                        const at::TensorOptions& options);
+
 }  // namespace tsa::banded

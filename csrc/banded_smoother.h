@@ -1,13 +1,30 @@
-// The smoother's own ops, which only the CPU has. _whittaker.py has the general method.
+// The smoother's ops, up to the point where a back end takes over.
 #pragma once
 
 #include <ATen/core/Tensor.h>
+#include <torch/library.h>
+
+#include "csrc/portable/smoother.h"
 
 namespace tsa::banded {
 
-// Checks the operands of `_smooth`, and allocates its output.
-at::Tensor allocate_smoothed(const at::Tensor& y, const at::Tensor& lam, const at::Tensor& weights);
+// One job of portable/smoother_jobs.h on a batch of series that is not empty. Operands are
+// [m, *batch], of one rank and one dtype, with any strides, and their batch axes broadcast.
+struct Smoothing {
+  SmootherJob job;
+  int order;
+  at::Tensor full;  // has the whole shape, in the memory order of the results
+  at::Tensor y;
+  at::Tensor lam;  // may have one row
+  // Each of these may be undefined. The weights and the spans are then 1, and the forces 0.
+  at::Tensor weights, spans[kMaxOrder], force, pull;
+  // What is undefined is not wanted. The total has one row.
+  at::Tensor outputs[kSmootherOutputs], total;
+};
 
-void check_not_negative(const at::Tensor& values, std::string_view name);
+using Smoother = void (*)(const Smoothing&);
+
+// Meta has no smoother.
+C10_EXPORT void register_smoother_ops(torch::Library& library, Smoother smoother);
 
 }  // namespace tsa::banded

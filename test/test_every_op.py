@@ -28,7 +28,7 @@ INT32_ONLY = {
     *("_sampled_product", "_transposed_product_pattern"),
 }
 CPU_ONLY = {
-    *("_smooth", "_zero_unless_negative", "_substitute", "_add_entries", "_sampled_product"),
+    *("_substitute", "_add_entries", "_sampled_product"),
     *("_check_source", "_check_source_"),
 }
 
@@ -44,7 +44,11 @@ def use_every_op(device):
     factor = tsa.factor_banded(leaves(bands), dim=0)
     (factor.solve(b).sum() + factor.slogdet()[1].sum()).backward()
     ops._log_magnitude(factor._factor)
-    tsa.whittaker(b, 2.0), tsa.whittaker(*leaves([b]), 2.0)
+    tsa.whittaker_lam(b)
+    for options in {}, {"weights": b.abs(), "order": 1, "positions": torch.arange(3)}:
+        for create_graph in False, True:
+            z = tsa.whittaker(b, lam := leaves([b[:, :1].abs()])[0], **options)
+            torch.autograd.grad(z.sum(), lam, create_graph=create_graph)
     a = random(7, 7) + 4 * torch.eye(7, device=device)
     tsa.triangular_solve(a, tsa.trmm(*leaves([a]), b, upper=True), upper=False).sum().backward()
 
@@ -97,7 +101,9 @@ def variants(name, args):
     for width in [torch.int32] + [torch.int64] * (has_indices and name not in INT32_ONLY):
         if width == torch.int64 and name == "_planned_spmm":
             args = [None if i in (5, 9) else arg for i, arg in enumerate(args)]  # packed for int32
-        yield tree_map_only(torch.Tensor, lambda tensor, w=width: prepare(tensor, w), tuple(args))
+        prepared = tree_map_only(torch.Tensor, lambda t, w=width: prepare(t, w), tuple(args))
+        # Positions have no derivative.
+        yield (*prepared[:3], args[3], *prepared[4:]) if name.startswith("_smooth") else prepared
 
 
 @pytest.mark.parametrize(

@@ -37,6 +37,14 @@ def test_co2_demo_learns_the_same_through_the_pentadiagonal_op(device, tmp_path)
     assert errors[1] == pytest.approx(errors[0], abs=2e-3)
 
 
+def test_reweighting_finds_the_baselines_under_the_peaks(device, tmp_path):
+    output = run_example("spectra_baselines.py", "--spectra=8", f"--device={device}", cwd=tmp_path)
+
+    first, last = numbers_after("baseline error", output)
+    assert last < 2 < first
+    assert (tmp_path / "spectra_baselines.png").stat().st_size > 10_000
+
+
 def test_hyperdiffusion_matches_the_fft_and_moves_towards_its_coefficient(device, tmp_path):
     output = run_example("hyperdiffusion.py", "--steps=3", f"--device={device}", cwd=tmp_path)
 

@@ -13,6 +13,7 @@ from . import (  # noqa: F401
     _sparse_rules,
     _sparse_solve_rules,
     _triangular_rules,
+    _whittaker_rules,
 )
 from ._banded_functions import BandedFactor, banded_matvec, factor_banded, solve_banded
 from ._row_sharded_matrix import RowShardedMatrix
@@ -20,7 +21,7 @@ from ._sparse_functions import sddmm, spmm, spmv
 from ._sparse_matrix import SparseMatrix
 from ._sparse_plans import ProductPlan, SolvePlan, SumPlan
 from ._triangular_functions import triangular_solve, trmm
-from ._whittaker import whittaker
+from ._whittaker import whittaker, whittaker_lam
 
 __all__ = [
     "BandedFactor",
@@ -38,4 +39,5 @@ __all__ = [
     "triangular_solve",
     "trmm",
     "whittaker",
+    "whittaker_lam",
 ]

@@ -42,12 +42,17 @@ def apply_bands(
     return split.join(function(split.shards[1:], split.shards[0], dim=dim, **options), axes)
 
 
-def smooth(function: Callable[..., Tensor], y: Tensor, lam: Any, weights: Any, dim: int) -> Tensor:
-    axes = _along("whittaker", "y", y.dim(), dim)
-    split = Split(
-        "whittaker", {"y": (y, axes), "lam": (lam, axes), "weights": _band(weights, axes)}
-    )
-    return split.join(function(*split.shards, dim=dim), axes)
+def smooth(
+    function: Callable[..., Tensor], y: Tensor, dim: int, order: int, **others: Any
+) -> Tensor:
+    axes = _along(function.__name__, "y", y.dim(), dim)
+    operands = {
+        name: (value, axes) if name in ("y", "lam") else _band(value, axes)
+        for name, value in {"y": y, **others}.items()
+    }
+    split = Split(function.__name__, operands)
+    shards = dict(zip(operands, split.shards, strict=True))
+    return split.join(function(**shards, dim=dim, order=order), axes)
 
 
 def factor(

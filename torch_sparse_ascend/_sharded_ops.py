@@ -25,7 +25,10 @@ COLUMNS, ROWS = batch_then(None, "free"), batch_then("free", None)
 
 
 def _banded(*names: str, output: Axes = SYSTEMS) -> Rule:
-    return lambda _: ({n: STACKED_SYSTEMS if n == "factor" else SYSTEMS for n in names}, output)
+    return lambda _: (
+        {n: STACKED_SYSTEMS if n in ("factor", "spans") else SYSTEMS for n in names},
+        output,
+    )
 
 
 def _band_gradients(given: dict[str, Any]) -> tuple[dict[str, Axes], Axes]:
@@ -64,6 +67,11 @@ _RULES: dict[str, Rule] = {
     "_banded_inverse": _banded("factor", "bands", output=STACKED_SYSTEMS),
     "_banded_log_det": _banded("factor", "bands", output=batch_after(0)),
     "_band_gradients": _band_gradients,
+    "_smooth": _banded("y", "lam", "weights", "spans"),
+    "_smooth_scores": _banded("y", "lam", "weights", "spans"),
+    "_smooth_response": _banded(
+        "y", "lam", "weights", "spans", "force", "pull", output=STACKED_SYSTEMS
+    ),
     "trmm": _triangular,
     "triangular_solve": _triangular,
     "_triangle_product": lambda _: ({"u": COLUMNS, "v": COLUMNS}, MATRICES),

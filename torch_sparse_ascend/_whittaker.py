@@ -1,143 +1,267 @@
-"""The Whittaker smoother, in a form that float32 can solve.
+"""The Whittaker smoother, and the choice of its penalty."""
 
-The usual bands W + lam D'D lose the weights to rounding once lam is large. With u = s D z and
-s = sqrt(lam), the same z solves [[W, s D'], [s D, -I]] (z, u) = (W y, 0), whose entries are the
-data themselves. Interleaving z and u gives that half-bandwidth 3.
-
-Without gradients, transforms or export, the CPU has a kernel that works in float64 instead.
-"""
-
-from typing import Any
+import math
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
 
 from . import _sharded_banded
 from ._autocast import solve_dtype, widened
-from ._autograd import may_be_differentiated
-from ._bands import as_scalar, check_rank, interleave, system_axis, systems_first
+from ._bands import as_scalar, check_rank, system_axis, systems_first
 from ._batching import can_broadcast
-from ._native import library, ops
+from ._native import ops
 from ._scalars import check_tensor, check_tensor_or_number, from_numpy
 from ._sharding import needs_split
-from ._versions import below_autograd
 
-_zero_unless_negative, _kernel = ops._zero_unless_negative.default, ops._smooth.default
-
-
-def _map_check(info: Any, axes: Any, values: Tensor, name: str) -> tuple[Tensor, None]:
-    return _zero_unless_negative(values, name), None
-
-
-torch.library.register_vmap(_zero_unless_negative, _map_check, lib=library)
-
-
-def _like_y(name: str, given: Tensor | float, y: Tensor, dim: int) -> Tensor:
-    """`given` as [m or 1, *batch], with at least the rank of y."""
-    given, axis = from_numpy(given), dim % y.dim()
-    check_tensor_or_number("whittaker", name, given)
-    if not isinstance(given, Tensor) or given.dim() == 0:
-        return as_scalar("whittaker", name, given, y).reshape((1,) * y.dim())
-    if given.device != y.device:
-        raise ValueError(
-            f"whittaker: {name} is on {given.device}; it must be on {y.device}, with y"
-        )
-    if given.is_complex():
-        raise TypeError(f"whittaker: {name} has dtype {given.dtype}; it must be real")
-    if name == "weights" and given.dim() == 1:
-        moved = systems_first(given, 0, y.dim())
-    elif name == "lam" and given.dim() < y.dim():
-        moved = given[(None,) * (y.dim() - given.dim())].movedim(axis, 0)
-    else:
-        check_rank("whittaker", name, given, y, dim)
-        moved = systems_first(given, axis - y.dim(), max(given.dim(), y.dim()))
-    lengths = (1,) if name == "lam" else (1, y.shape[axis])
-    batch = [size for a, size in enumerate(y.shape) if a != axis]
-    if moved.shape[0] not in lengths or not can_broadcast(moved.shape[1:], batch):
-        raise ValueError(
-            f"whittaker: {name} has shape {list(given.shape)}; it must broadcast against y, "
-            f"{list(y.shape)}, with size {lengths[-1]} along dim"
-        )
-    return moved.to(y.dtype)
-
-
-def _solve_augmented(y: Tensor, lam: Tensor, weights: Tensor | None) -> Tensor:
-    y = y.contiguous()
-    is_missing = y.isnan()
-    w = (~is_missing).to(y.dtype) if weights is None else torch.where(is_missing, 0, weights)
-    if y.is_cpu:
-        lam = lam + _zero_unless_negative(lam.detach(), "lam")
-    if weights is not None and y.shape[0] > 0:
-        if y.is_cpu:
-            lam = lam + _zero_unless_negative(w.detach(), "weights")
-        # Neither this scale nor the level below changes z, so they need no derivatives.
-        largest = w.detach().amax(0, keepdim=True)
-        w, lam = w / largest, lam / largest
-    y = torch.where(is_missing, 0, y)
-    # Dividing first keeps the sum from overflowing.
-    shares = w.detach() / w.detach().sum(0, keepdim=True)
-    level = (shares * y.detach()).sum(0, keepdim=True)
-
-    # Splitting lam as s * (lam / s) keeps its derivative finite at 0.
-    s = torch.where(lam > 0, lam, 1).detach().sqrt()
-    m, scales = y.shape[0], torch.cat([lam / s, s])
-    row = torch.arange(-1, m + 1, device=y.device)
-    has_difference = ((row >= 1) & (row <= m - 2)).to(y.dtype)
-    before, here, after = has_difference[:-2], has_difference[1:-1], has_difference[2:]
-    zero, twice = torch.zeros_like(here), -2 * here
-    # The bands at offsets -3, -1, 1 and 3, each in a row of z and then in a row of u.
-    stencil = torch.stack([zero, here, before, twice, twice, here, after, zero])
-    stencil = stencil.view(4, 2, m, *(1,) * (y.dim() - 1)).transpose(1, 2).contiguous()
-    odd = [(band * scales).flatten(0, 1) for band in stencil.unbind()]
-    nothing = y.new_zeros((1,) * y.dim())
-    gap = nothing.expand(2 * m, *nothing.shape[1:])
-    bands = [odd[0], gap, odd[1], interleave(w, nothing - 1), odd[2], gap, odd[3]]
-    solution: Tensor = ops._banded_solve.default(bands, interleave(w * (y - level), nothing))
-    return solution[::2] + level
-
-
-def _differentiate_kernel(y: Tensor, lam: Tensor, weights: Tensor) -> Tensor:
-    """A graph that was traced without gradients may be called with them."""
-    if may_be_differentiated(y, lam, weights):
-        return _solve_augmented(y, lam[:1], weights)
-    with below_autograd():
-        z: Tensor = _kernel(y, lam, weights)
-    return z
-
-
-library.impl(_kernel, _differentiate_kernel, "Autograd")
-
-
-def _smooth(y: Tensor, lam: Tensor, weights: Tensor | None = None) -> Tensor:
-    # An exported graph may later be differentiated or mapped.
-    is_plain = y.is_cpu and y.numel() > 0 and not torch.compiler.is_exporting()
-    if not is_plain or may_be_differentiated(y, lam, y if weights is None else weights):
-        return _solve_augmented(y, lam, weights)
-    weights = y.new_ones((1,) * y.dim()) if weights is None else weights
-    rows = y.shape[0], *(-1,) * (y.dim() - 1)
-    z: Tensor = _kernel(y, lam.expand(rows), weights.expand(rows))
-    return z
+_smooth, _scores = ops._smooth.default, ops._smooth_scores.default
 
 
 def whittaker(
-    y: Tensor, lam: Tensor | float, weights: Tensor | None = None, *, dim: int = -1
+    y: Tensor,
+    lam: Tensor | float,
+    weights: Tensor | None = None,
+    *,
+    dim: int = -1,
+    order: int = 2,
+    positions: Tensor | None = None,
 ) -> Tensor:
-    """The `z` that minimises `sum(weights * (z - y)^2) + lam * sum(diff(z, 2)^2)` along `dim`.
+    """Smooths each series along `dim`, and fills its gaps.
 
-    NaN in `y` is a missing value. `lam` is a number, or a tensor that broadcasts against `y` with
-    size 1 along `dim`. `weights` is laid out like `y`, or is 1-D and runs along `dim`.
+    The result `z` minimises `sum(weights * (z - y)^2) + sum(lam * diff(z, order)^2)`. A series with
+    fewer than `order` samples gets the polynomial of least degree through them. One with none is
+    NaN, and adds nothing to any gradient.
+
+    Args:
+        y: Series of `m` points. NaN is a missing value, and a value under weight 0 is ignored.
+        lam: The penalty. A number, or a tensor that broadcasts against `y` and has size 1 along
+            `dim`, or size `m - order` for a penalty that varies.
+        weights: Laid out like `y`, or 1-D along `dim`. The default is 1.
+        dim: The axis of `y` along which the series run.
+        order: 1, 2 or 3.
+        positions: Strictly increasing, and laid out like `y` or 1-D. `diff` then means `order!`
+            times the divided difference. They may have any real dtype, and may be on the CPU.
+
+    Returns:
+        `z`, in the dtype of `y`. Gradients reach `y`, `lam` and `weights`.
+
+    Raises:
+        ValueError: For shapes that do not fit and, on the CPU, for a negative `lam` or weight or
+            for positions that do not increase. An accelerator cannot look into a tensor without
+            waiting, so there such a series is NaN.
+
+    Example:
+        >>> tsa.whittaker(torch.tensor([1.0, 2, torch.nan, 4]), 100.0)
+        tensor([1., 2., 3., 4.])
     """
     check_tensor("whittaker", "y", y)
-    if needs_split(y, lam, weights):
-        return _sharded_banded.smooth(whittaker, y, lam, weights, dim)
-    axis = system_axis("whittaker", "y", y.dim(), dim)
-    if not y.is_floating_point():
-        raise NotImplementedError(
-            f"whittaker: y has dtype {y.dtype}; it must be real floating point"
+    if needs_split(y, lam, weights, positions):
+        return _sharded_banded.smooth(
+            whittaker, y, dim, order, lam=lam, weights=weights, positions=positions
         )
-    wide = widened(y)
-    given = [_like_y("lam", lam, wide, dim)]
-    given += [] if weights is None else [_like_y("weights", weights, wide, dim)]
-    rank = max(tensor.dim() for tensor in given)
-    z = _smooth(systems_first(wide, axis, rank), *(systems_first(t, 0, rank) for t in given))
-    return z.movedim(0, axis + rank - y.dim()).to(solve_dtype(y)).contiguous()
+    series = _Series("whittaker", y, dim, order, weights, positions, lam)
+    penalty, m = series.given["lam"], series.y.shape[0]
+    if series.unit is not None:
+        penalty = penalty / series.unit**order / series.unit**order
+        penalty = penalty.clamp(max=torch.finfo(series.y.dtype).max / 4).to(series.y.dtype)
+    if penalty.shape[0] != 1:
+        # The op has a penalty for the difference that ends at each point. Those that reach before
+        # the first point come out as 0 whatever they cost.
+        first = penalty[:1].detach() if m > order else penalty.new_ones(1, *penalty.shape[1:])
+        penalty = torch.cat([first] * order + [penalty]) if m > order else first
+    z = _smooth(series.y, penalty, series.weights, series.spans, order)
+    return series.laid_out(z).to(solve_dtype(y)).contiguous()
+
+
+def whittaker_lam(
+    y: Tensor,
+    weights: Tensor | None = None,
+    *,
+    dim: int = -1,
+    order: int = 2,
+    positions: Tensor | None = None,
+) -> Tensor:
+    """For each series, the `lam` of `whittaker` that minimises generalised cross-validation.
+
+    For `n` samples and `z = H y`, that score is `n * sum(weights * (z - y)^2) / (n - trace(H))^2`.
+    The arguments and the errors are those of `whittaker`.
+
+    Returns:
+        A tensor laid out like `y`, with size 1 along `dim`. Like an `argmin`, it has no gradient.
+        It is float32 or float64 as `y` computes, but with `positions` the widest that the device
+        has, since it then grows with their spacing to the power `2 * order`.
+
+    Example:
+        >>> y = torch.linspace(0, 6, 200).sin() + 0.1 * torch.randn(3, 200)
+        >>> lam = tsa.whittaker_lam(y)
+        >>> lam.shape, tsa.whittaker(y, lam).shape
+        (torch.Size([3, 1]), torch.Size([3, 200]))
+    """
+    check_tensor("whittaker_lam", "y", y)
+    if needs_split(y, weights, positions):
+        return _sharded_banded.smooth(
+            whittaker_lam, y, dim, order, weights=weights, positions=positions
+        )
+    series = _Series("whittaker_lam", y, dim, order, weights, positions)
+    values, m = series.y.detach(), series.y.shape[0]
+    if m == 0:
+        raise ValueError("whittaker_lam: y has no points along dim; it must have at least one")
+    given = values.new_ones(()) if series.weights is None else series.weights.detach()
+    spans = None if series.spans is None else series.spans.detach()
+
+    # With the largest weight and the largest value at 1, every score is within float32's range.
+    relative = given.where(~values.isnan(), 0)
+    heaviest = _largest(relative)
+    relative, values = relative / heaviest, values.where(relative != 0, 0)
+    values = values / _largest(values)
+    # Below the first limit the smoother interpolates, and above the second it fits a polynomial.
+    lowest = relative.where(relative > 0, 1).amin(0, keepdim=True).log() + math.log(1e-5)
+    if spans is not None:
+        lowest = lowest + 2 * order * spans[0].abs().amin(0, keepdim=True).log()
+    highest = 2 * order * (values.new_ones(()) * m).log() + math.log(100)
+
+    def score(log_lam: Tensor) -> Tensor:
+        scores: Tensor = _scores(values, log_lam.exp(), relative, spans, order)
+        return scores.where(scores >= 0, math.inf)
+
+    lam = _minimise(score, lowest.clamp(min=math.log(1e-20)), highest).exp() * heaviest
+    if series.unit is not None:
+        lam = lam * series.unit**order * series.unit**order
+    return series.laid_out(lam).contiguous()
+
+
+def _largest(tensor: Tensor) -> Tensor:
+    largest = tensor.abs().amax(0, keepdim=True)
+    return largest.where(largest > 0, 1)
+
+
+def _minimise(score: Callable[[Tensor], Tensor], lowest: Tensor, highest: Tensor) -> Tensor:
+    """Searches ever finer grids, whose points run along axis 0, for each series' least score."""
+
+    def grid(start: Tensor, step: Tensor, count: int) -> Tensor:
+        steps = torch.arange(count, device=start.device).view(-1, *(1,) * (start.dim() - 1))
+        return start + steps * step
+
+    step = (highest - lowest) / 47
+    points = grid(lowest, step, 48)
+    scores = score(points)
+    # A score often has two valleys, and a coarse grid cannot tell which is the deeper.
+    padded = torch.cat([scores[:1], scores, scores[-1:]])
+    valleys = scores.where((scores <= padded[:-2]) & (scores <= padded[2:]), math.inf)
+    best = lowest + valleys.topk(2, 0, largest=False).indices * step
+    for _ in range(2):
+        points = torch.cat(
+            [grid(start, step * 2 / 9, 8) for start in (best - step * 7 / 9).split(1)]
+        )
+        best, step = points.gather(0, score(points).argmin(0, keepdim=True)), step * 2 / 9
+    return best
+
+
+class _Series:
+    """The checked arguments of a call, as [m, *batch] tensors of one rank and the compute dtype.
+
+    Positions are measured in their mean spacing, `unit`, which keeps their powers within range.
+    """
+
+    def __init__(
+        self,
+        op: str,
+        y: Tensor,
+        dim: int,
+        order: int,
+        weights: Tensor | None,
+        positions: Tensor | None,
+        lam: Tensor | float | None = None,
+    ) -> None:
+        self.op, self.dim, self.like = op, dim, widened(y)
+        self.axis = system_axis(op, "y", y.dim(), dim)
+        if not y.is_floating_point():
+            raise NotImplementedError(
+                f"{op}: y has dtype {y.dtype}; it must be real floating point"
+            )
+        if isinstance(order, (bool, float, Tensor)) or order not in (1, 2, 3):
+            raise ValueError(f"{op}: order is {order!r}; it must be the integer 1, 2 or 3")
+        m, dtype = y.shape[self.axis], self.like.dtype
+        given = {}
+        if positions is not None:
+            check_tensor(op, "positions", positions)
+            given["positions"] = self._aligned("positions", positions, (m,))
+        if op == "whittaker":
+            lam_dtype = dtype if positions is None else _widest_dtype(y)
+            given["lam"] = self._operand("lam", lam, (1, max(m - order, 0)), lam_dtype)
+        if weights is not None:
+            given["weights"] = self._operand("weights", weights, (m, 1), dtype)
+        self.rank = max([y.dim()] + [tensor.dim() for tensor in given.values()])
+        self.given = {name: systems_first(tensor, 0, self.rank) for name, tensor in given.items()}
+
+        self.y = systems_first(self.like, self.axis, self.rank)
+        self.weights = self.given.get("weights")
+        if self.weights is not None and self.weights.shape[0] != m:
+            self.weights = self.weights.expand(m, *self.weights.shape[1:])
+        self.spans = self.unit = None
+        if positions is not None:
+            spans, unit = _spans(self.given["positions"], order)
+            self.spans, self.unit = (
+                spans.to(dtype).to(y.device),
+                unit.to(_widest_dtype(y)).to(y.device),
+            )
+
+    def laid_out(self, result: Tensor) -> Tensor:
+        axis = self.axis + self.rank - self.like.dim()
+        return result.movedim(0, axis) if axis else result
+
+    def _operand(
+        self, name: str, value: Tensor | float | None, lengths: tuple[int, ...], dtype: torch.dtype
+    ) -> Tensor:
+        op, y, given = self.op, self.like, from_numpy(value)
+        check_tensor_or_number(op, name, given)
+        if isinstance(given, Tensor) and given.dim() > 0:
+            return self._aligned(name, given, lengths).to(dtype)
+        if isinstance(given, (int, float)) and not torch.compiler.is_compiling() and given < 0:
+            raise ValueError(f"{op}: {name} has {given}; it must not be negative")
+        like = y if dtype == y.dtype else y.new_empty((), dtype=dtype)
+        return as_scalar(op, name, given, like).view((1,) * y.dim())
+
+    def _aligned(self, name: str, given: Tensor, lengths: tuple[int, ...]) -> Tensor:
+        """[one of `lengths`, *batch], with at least the rank of y."""
+        op, y, axis = self.op, self.like, self.axis
+        if given.device != y.device and not (name == "positions" and given.is_cpu):
+            raise ValueError(f"{op}: {name} is on {given.device}; it must be on {y.device}, with y")
+        if given.is_complex():
+            raise TypeError(f"{op}: {name} has dtype {given.dtype}; it must be real")
+        if name != "lam" and given.dim() == 1:
+            moved = systems_first(given, 0, y.dim())
+        elif given.dim() == 0 or (name == "lam" and given.dim() < y.dim()):
+            moved = given[(None,) * (y.dim() - given.dim())].movedim(axis, 0)
+        else:
+            check_rank(op, name, given, y, self.dim)
+            moved = systems_first(given, axis - y.dim(), max(given.dim(), y.dim()))
+        batch = [size for a, size in enumerate(y.shape) if a != axis]
+        if moved.shape[0] not in lengths or not can_broadcast(moved.shape[1:], batch):
+            choices = f"1, or {lengths[1]} to vary," if name == "lam" else lengths[0]
+            raise ValueError(
+                f"{op}: {name} has shape {list(given.shape)}; it must broadcast against y, "
+                f"{list(y.shape)}, with size {choices} along dim"
+            )
+        return moved
+
+
+def _widest_dtype(tensor: Tensor) -> torch.dtype:
+    return torch.float32 if tensor.device.type == "npu" else torch.float64
+
+
+def _spans(positions: Tensor, order: int) -> tuple[Tensor, Tensor]:
+    """The `spans` of the ops, [order, m, *batch], and the unit that they are measured in."""
+    m, widest = positions.shape[0], _widest_dtype(positions)
+    # Integers are subtracted as integers, so that timestamps keep their digits.
+    exact = positions.to(widest) if positions.is_floating_point() else positions.long()
+    steps = (exact[1:] - exact[:-1]).to(widest)
+    unit = steps.detach().mean(0, keepdim=True)
+    unit = unit.where(unit > 0, 1)
+    # The kernels look for negative inputs, so that is how a step that is not positive reaches them.
+    steps = steps / unit
+    steps = torch.cat([torch.ones_like(unit)] * order + [steps.where(steps > 0, -1)])
+    sums = [steps[order - 1 : order - 1 + m]]
+    for k in range(1, order):
+        sums.append(sums[-1] + steps[order - 1 - k : order - 1 - k + m])
+    return torch.stack([total / (k + 1) for k, total in enumerate(sums)]), unit

@@ -2,7 +2,6 @@
 
 #include <ATen/ExpandUtils.h>
 
-#include "csrc/banded_smoother.h"
 #include "csrc/cpu/banded_kernels.h"
 #include "csrc/cpu/fresh.h"
 #include "csrc/cpu/parallel.h"
@@ -121,18 +120,6 @@ Tensor log_magnitude(const Tensor& factor) {
   return out;
 }
 
-Tensor smoothed(const Tensor& y, const Tensor& lam, const Tensor& weights) {
-  const Tensor z = banded::allocate_smoothed(y, lam, weights);
-  if (z.numel() == 0) return z;
-  prepare(z);
-  const BatchLayout layout = layout_of({}, {&y, &lam, &weights, &z});
-  if (!with_active_isa([&]<Isa isa>() { return smooth<isa>(layout); })) {
-    banded::check_not_negative(lam[0], "lam");
-    banded::check_not_negative(weights.masked_fill(y.isnan(), 0), "weights");
-  }
-  return z;
-}
-
 }  // namespace
 
 TORCH_LIBRARY_IMPL(sparse_ascend, CPU, library) {
@@ -140,11 +127,6 @@ TORCH_LIBRARY_IMPL(sparse_ascend, CPU, library) {
                                            gradients, partition_rows, reduce, expand};
   banded::register_ops(library, &backend);
   library.impl("_log_magnitude", log_magnitude);
-  library.impl("_smooth", smoothed);
-  library.impl("_zero_unless_negative", [](const Tensor& values, std::string_view name) {
-    banded::check_not_negative(values, name);
-    return values.new_zeros({});
-  });
 }
 
 }  // namespace tsa::cpu

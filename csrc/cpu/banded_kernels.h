@@ -6,6 +6,7 @@
 
 #include "csrc/batch_layout.h"
 #include "csrc/cpu/isa.h"
+#include "csrc/portable/smoother.h"
 
 namespace tsa::cpu {
 
@@ -27,9 +28,29 @@ template <Isa>
 void log_magnitudes(at::ScalarType dtype, const void* factor, int64_t m, int k, int64_t systems,
                     void* out);
 
-// Operands: y, lam, the weights and z. Returns false, with z unfinished, if one is negative.
+struct SmootherLayout {
+  // The members of banded::Smoothing.
+  enum Operand {
+    kY,
+    kLam,
+    kWeights,
+    kSpans,
+    kForce = kSpans + banded::kMaxOrder,
+    kPull,
+    kOutputs,
+    kTotal = kOutputs + banded::kSmootherOutputs,
+    kOperands
+  };
+
+  BatchLayout batch;
+  std::array<int, kOperands> indices;  // in `batch`, or -1
+  banded::SmootherJob job;
+  int order;
+};
+
+// Returns false if an input is negative.
 template <Isa>
-bool smooth(const BatchLayout& layout);
+bool smooth(const SmootherLayout& layout);
 
 // Operands: 2k + 1 bands, x and the output.
 template <Isa>

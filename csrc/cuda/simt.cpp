@@ -20,6 +20,7 @@ at::Tensor addressable(const at::Tensor& tensor) { return tensor; }
 
 TORCH_LIBRARY_IMPL(sparse_ascend, CUDA, library) {
   banded::register_ops(library, &banded_backend());
+  banded::register_smoother_ops(library, smooth_on_threads);
   register_sparse_ops(library);
   register_sparse_solve(library);
 }

@@ -171,6 +171,29 @@ void expand(const banded::Partitions& parts) {
 
 }  // namespace
 
+void smooth_on_threads(const banded::Smoothing& job) {
+  const Launcher launch("whittaker", job.y.device());
+  const int64_t m = job.full.size(0);
+  SystemLayout layout(job.full, job.full.dim() - 1, {},
+                      {&job.y, &job.lam, &job.weights, &job.spans[0], &job.force, &job.pull});
+  SmootherArgs args{.systems = layout.systems(m, 0),
+                    .y = layout.input(job.y),
+                    .lam = layout.input(job.lam),
+                    .weights = layout.input(job.weights),
+                    .force = layout.input(job.force),
+                    .pull = layout.input(job.pull),
+                    .job = job.job,
+                    .order = job.order};
+  if (job.lam.size(0) == 1) args.lam.row_stride = 0;
+  layout.inputs(job.spans, args.spans);
+  for (int i = 0; i < banded::kSmootherOutputs; ++i) {
+    if (job.outputs[i].defined()) args.outputs[i] = layout.output(job.outputs[i]);
+  }
+  if (job.total.defined()) args.total = layout.output(job.total, kAnyOrder);
+  sweep(launch, smooth_series, args, m * banded::kept_words(job.job, job.order), job.y);
+  layout.finish();
+}
+
 const banded::Backend& banded_backend() {
   static constexpr banded::Backend backend{solve,     factor,         invert, multiply,
                                            gradients, partition_rows, reduce, expand};

@@ -1,3 +1,5 @@
+from functools import partial
+
 import pytest
 import torch
 from ranks import collectives, compare, names, on_ranks, spread, whole_of
@@ -154,6 +156,11 @@ def test_whittaker(mesh):
         assert forward or not calls[1]
     compare(mesh, lambda y, lam: tsa.whittaker(y, lam, dim=0), (y.T, S1), (torch.rand(4), S0))
     compare(mesh, lambda y: tsa.whittaker(y, 3.0), (y, S0))
+    positions = torch.rand(4, 9).add(0.5).cumsum(1)
+    for x in positions, positions[0]:
+        smooth = partial(tsa.whittaker, order=3, positions=x)
+        compare(mesh, smooth, (y, S0), (torch.rand(6), R))
+    compare(mesh, lambda y: tsa.whittaker(y, tsa.whittaker_lam(y)), (y, S0))
 
 
 @on_ranks("3")

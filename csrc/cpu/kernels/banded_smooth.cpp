@@ -1,189 +1,258 @@
-// The Whittaker smoother as least squares, by Givens rotations without square roots, in double.
-//
-// A row of the factor is a weight d, the entries of a unit upper triangle and a right-hand side.
-// Each step takes in the second difference that ends at the next point, and then that point.
-// Weights are only ever added and multiplied, so a large lam cannot cancel them.
+// Runs the jobs of portable/smoother_jobs.h with one series in each SIMD lane, always in float64.
 #include <span>
 
 #include "csrc/cpu/banded_kernels.h"
 #include "csrc/cpu/kernels/banded_tiles.h"
+#include "csrc/cpu/kernels/double_lanes.h"
+#include "csrc/portable/smoother_jobs.h"
 
 namespace tsa::cpu {
 namespace {
 
-constexpr int64_t kMaxLanes = 128;
-constexpr double kSmallest = std::numeric_limits<double>::min();
+using banded::SmootherJob;
 
-// Width systems share a vector of doubles.
-template <class Scalar, int Width>
-class TileSmoother {
-  using Vector = Pack<double, Width>;
-  using Rows = TileRows<Scalar>;
+constexpr int64_t kMaxSmootherLanes = 128;
+// Tiles are multiples of this, so that a few long series still reach several threads.
+constexpr int64_t kSmootherUnit = 4;
+constexpr int64_t kRowsAhead = 6;
 
-  // The two rows that are still open: z[i - 1] + slope z[i] = older, and z[i] = newer.
-  struct State {
-    Vector largest, inverse_largest, least, level, lam;
-    Vector older_weight, slope, older, newer_weight, newer;
-  };
-  // z[i] + first z[i + 1] + second z[i + 2] = rhs
-  struct FinishedRow {
-    Vector first, second, rhs;
-  };
-
+// One operand of a tile, which may be absent, and may have one row for all points.
+template <class Scalar>
+class SeriesRows {
  public:
-  TileSmoother(const BatchLayout& layout, int64_t most_lanes, std::atomic<bool>& is_valid)
-      : layout_(layout),
-        m_(layout.m),
-        is_valid_(is_valid),
-        finished_(m_ * at::divup(most_lanes, Width)) {}
+  // An absent input reads as `number`, and what is written to an absent output goes nowhere.
+  void make_absent(Scalar number, int64_t lanes) {
+    std::fill_n(spare_, lanes, number);
+    only_row_ = spare_;
+  }
 
-  void operator()(const Tile<Rows::kWidth>& tile) {
-    tile_.lanes = tile.lanes;
-    for (int index = 0; Rows* rows : {&y_, &lam_, &weights_, &z_}) {
-      rows->bind(layout_.at(index++, tile.group, tile.first_lane), rows == &lam_ ? 1 : m_, tile);
-    }
-    measure();
-    for (int64_t i = 0; i < m_; ++i) {
-      for_each_point(i, [&](int64_t v, Vector y, Vector weight) TSA_INLINE {
-        take_in(states_[v], i < 2 ? nullptr : &finished(i - 2, v), y, weight);
-      });
-    }
-    substitute();
+  void bind(const SmootherLayout& layout, int operand, const Tile<kSmootherUnit>& tile) {
+    const int index = layout.indices[operand];
+    if (index < 0) return;
+    const Strided strided = layout.batch.at(index, tile.group, tile.first_lane);
+    const bool is_output = operand >= SmootherLayout::kOutputs;
+    const bool has_one_row =
+        is_output ? operand == SmootherLayout::kTotal : strided.row_stride == 0;
+    rows_.bind(strided, has_one_row ? 1 : layout.batch.m, {.lanes = tile.lanes});
+    only_row_ = has_one_row && !is_output ? rows_.read(0) : nullptr;
+  }
+
+  TSA_KERNEL_FN const Scalar* read(int64_t i) { return only_row_ ? only_row_ : rows_.read(i); }
+  TSA_KERNEL_FN Scalar* write(int64_t i) { return only_row_ ? spare_ : rows_.write(i); }
+  int64_t distance(int64_t rows) const { return only_row_ ? 0 : rows_.distance(rows); }
+  void flush() {
+    if (!only_row_) rows_.flush();
   }
 
  private:
-  static TSA_KERNEL_FN Vector all(double number) { return number - Vector{}; }
-
-  template <class To, class From>
-  static TSA_KERNEL_FN Pack<To, Width> as(From numbers) {
-    if constexpr (Width == 1) {
-      return numbers;
-    } else {
-      return __builtin_convertvector(numbers, Pack<To, Width>);
-    }
-  }
-
-  // The shares of two weights in their sum. With no weight at all, the first keeps its place.
-  static TSA_KERNEL_FN std::array<Vector, 2> shares(Vector first, Vector second) {
-    first = first + second < kSmallest ? all(1) : first;
-    const Vector inverse = 1 / (first + second);
-    return {first * inverse, second * inverse};
-  }
-
-  FinishedRow& finished(int64_t i, int64_t v) const {
-    return finished_.get()[i * tile_.vectors() + v];
-  }
-
-  // Calls `visit(vector, y, weight)` on row i. A missing point is a 0 of weight 0.
-  template <class Visit>
-  TSA_KERNEL_FN void for_each_point(int64_t i, const Visit& visit) {
-    stop_if_interrupted<4096>(i);
-    const Scalar *values = y_.read(i), *weights = weights_.read(i);
-    for (int64_t v = 0; v < tile_.vectors(); ++v) {
-      const int64_t lane = tile_.lane_of(v);
-      __builtin_prefetch(values + lane + y_.distance(4));
-      __builtin_prefetch(weights + lane + weights_.distance(4));
-      const Vector y = as<double>(load<Width>(values + lane)),
-                   weight = as<double>(load<Width>(weights + lane));
-      visit(v, y == y ? y : all(0), y == y ? weight : all(0));
-    }
-  }
-
-  // Neither the scale of the weights nor the level changes z. The level is the weightiest point.
-  void measure() {
-    std::fill_n(states_, tile_.vectors(), State{});
-    for (int64_t i = 0; i < m_; ++i) {
-      for_each_point(i, [&](int64_t v, Vector y, Vector weight) TSA_INLINE {
-        State& s = states_[v];
-        s.level = weight > s.largest ? y : s.level;
-        s.largest = weight > s.largest ? weight : s.largest;
-        s.least = weight < s.least ? weight : s.least;
-      });
-    }
-    const auto lesser_of = [](auto a, auto b) { return a < b ? a : b; };
-    for (int64_t v = 0; v < tile_.vectors(); ++v) {
-      State& s = states_[v];
-      const Vector lam = as<double>(load<Width>(lam_.read(0) + tile_.lane_of(v)));
-      if (reduce_lanes<double>(lesser_of(lam, s.least), lesser_of) < 0) is_valid_ = false;
-      s.inverse_largest = 1 / (s.largest < kSmallest ? all(kSmallest) : s.largest);
-      s.lam = lam * s.inverse_largest;
-    }
-  }
-
-  // The first two points end no difference, and finish no row.
-  static TSA_KERNEL_FN void take_in(State& s, FinishedRow* finished, Vector y, Vector weight) {
-    // What is left of the difference: z[i] = rest, with this weight.
-    Vector rest{}, rest_weight{};
-    if (finished) {
-      // A row that has no weight when it is finished gives NaN.
-      const Vector inverse = 1 / (s.older_weight + s.lam);
-      const Vector cos = s.older_weight * inverse, sin = s.lam * inverse;
-      *finished = {cos * s.slope - 2 * sin, sin, cos * s.older};
-
-      const Vector lead = -2 - s.slope, rhs = -s.older, left = s.lam * cos;
-      const auto [stays, enters] = shares(s.newer_weight, left * lead * lead);
-      s.older_weight = s.newer_weight + left * lead * lead;
-      s.slope = enters / lead;
-      s.older = stays * s.newer + s.slope * rhs;
-      rest = rhs - lead * s.newer, rest_weight = left * stays;
-    } else {
-      s.older = s.newer, s.older_weight = s.newer_weight;
-    }
-    weight *= s.inverse_largest;
-    const auto [stays, enters] = shares(rest_weight, weight);
-    s.newer = stays * rest + enters * (y - s.level);
-    s.newer_weight = rest_weight + weight;
-  }
-
-  // Goes back up, with the last two results in `older` and `newer`.
-  void substitute() {
-    const Vector nan = all(std::numeric_limits<double>::quiet_NaN());
-    for (State& s : std::span(states_, tile_.vectors())) {
-      s.newer = s.newer_weight == 0 ? nan : s.newer;
-      s.older = s.older_weight == 0 ? nan : s.older - s.slope * s.newer;
-    }
-    for (int64_t i = m_ - 1; i >= 0; --i) {
-      Scalar* const z = z_.write(i);
-      for (int64_t v = 0; v < tile_.vectors(); ++v) {
-        State& s = states_[v];
-        store(z + tile_.lane_of(v), as<Scalar>(s.newer + s.level));
-        const Vector delivered = std::exchange(s.newer, s.older);
-        if (i < 2) continue;
-        const FinishedRow& row = finished(i - 2, v);
-        s.older = row.rhs - row.second * delivered - row.first * s.newer;
-      }
-    }
-    z_.flush();
-  }
-
-  const BatchLayout& layout_;
-  const int64_t m_;
-  std::atomic<bool>& is_valid_;
-  const Buffer<FinishedRow> finished_;
-  Tile<Width> tile_;
-  State states_[kMaxLanes / Width];
-  Rows y_, lam_, weights_, z_;
+  TileRows<Scalar> rows_;
+  const Scalar* only_row_;
+  Scalar spare_[kMaxSmootherLanes];
 };
 
-template <class Scalar, int Width>
-bool run(const BatchLayout& layout) {
-  // The finished rows of a tile should stay in the last cache.
-  constexpr int64_t kWidth = TileRows<Scalar>::kWidth, kFinishedBytes = 4 << 20;
-  const int64_t lanes =
-      std::clamp<int64_t>(kFinishedBytes / (3 * sizeof(double) * layout.m), kWidth, kMaxLanes);
+template <template <int, class> class JobOf, int Order, class Scalar>
+class TileSmoother {
+  using Lanes = DoubleLanes;
+  using Value = Lanes::Value;
+  using Job = JobOf<Order, Lanes>;
+  using Operand = SmootherLayout::Operand;
+  static constexpr int64_t kWidth = Lanes::kWidth;
+  static constexpr int kWords = Job::kWords;
+  static constexpr bool kHasForces = Job::kJob == SmootherJob::kResponse;
+  static constexpr int kOutputs = kHasForces ? banded::kSmootherOutputs : 1;
+  // Whatever float32 can hold is far inside the range of float64.
+  static constexpr bool kIsScaled = std::is_same_v<Scalar, double>;
+
+ public:
+  TileSmoother(const SmootherLayout& layout, int64_t most_lanes, std::atomic<bool>& is_valid)
+      : layout_(layout),
+        m_(layout.batch.m),
+        is_valid_(is_valid),
+        // Fewer series than a vector holds are packed, and each word overwrites the last one's
+        // tail.
+        word_pitch_(lesser(most_lanes, kWidth)),
+        kept_(m_ * at::divup(most_lanes, kWidth) * kWords * word_pitch_ + kWidth) {
+    for (int operand = 0; operand < Operand::kOperands; ++operand) {
+      const bool is_force = operand == Operand::kForce || operand == Operand::kPull;
+      operands_[operand].make_absent(is_force ? 0 : 1, std::max(most_lanes, kWidth));
+    }
+  }
+
+  void operator()(const Tile<kSmootherUnit>& tile) {
+    tile_.lanes = tile.lanes;
+    for (int operand = 0; operand < Operand::kOperands; ++operand)
+      operands_[operand].bind(layout_, operand, tile);
+    start();
+    sweep_down();
+    Lanes lanes;
+    typename Job::Scratch scratch;
+    Value least{};
+    for (int64_t v = 0; v < tile_.vectors(); ++v) {
+      jobs_[v].turn(lanes, scratch);
+      lanes.min(least, least, jobs_[v].filter.least_input);
+    }
+    if (reduce_lanes<double>(least) < 0) is_valid_ = false;
+    if constexpr (kWords > 0) sweep_up();
+    Scalar* const totals = operands_[Operand::kTotal].write(0);
+    for (int64_t v = 0; v < tile_.vectors(); ++v) {
+      Value total{};
+      jobs_[v].total(lanes, total, scratch);
+      Lanes::store(totals + tile_.lane_of(v), total);
+    }
+    for (int output = Operand::kOutputs; output < Operand::kOperands; ++output)
+      operands_[output].flush();
+  }
+
+ private:
+  // Calls `visit(job, point, outputs, words)` on every point, where `words` is the job's workspace.
+  // Only the inputs that `Reads` accepts are loaded.
+  template <bool IsUp, auto Reads, class Visit>
+  TSA_KERNEL_FN void for_each_point(const Visit& visit) {
+    constexpr int kUsed = Operand::kOutputs + (IsUp ? kOutputs : 0);
+    constexpr int kStreamed = IsUp ? Operand::kOutputs : Operand::kY;
+    const Tile<kWidth> tile = tile_;
+    const int64_t vectors = tile.vectors(), vector_words = kWords * word_pitch_;
+    const int64_t ahead = operands_[kStreamed].distance(IsUp ? -kRowsAhead : kRowsAhead),
+                  weights_ahead = operands_[Operand::kWeights].distance(kRowsAhead);
+    for (int64_t done = 0; done < m_; ++done) {
+      stop_if_interrupted<4096>(done);
+      const int64_t i = IsUp ? m_ - 1 - done : done;
+      Scalar* rows[kUsed];
+      TSA_UNROLL
+      for (int j = 0; j < kUsed; ++j) {
+        if (j >= Operand::kOutputs) rows[j] = operands_[j].write(i);
+        if (j < Operand::kOutputs && Reads(j)) rows[j] = const_cast<Scalar*>(operands_[j].read(i));
+      }
+      double* words = kept_.get() + i * vectors * vector_words;
+      for (int64_t v = 0; v < vectors; ++v, words += vector_words) {
+        const int64_t lane = tile.lane_of(v);
+        const auto input = [&](int j) TSA_INLINE {
+          return Reads(j) ? Lanes::load(rows[j] + lane) : Value{};
+        };
+        typename Job::Point point{input(Operand::kY),     input(Operand::kWeights),
+                                  input(Operand::kLam),   {},
+                                  input(Operand::kForce), input(Operand::kPull)};
+        TSA_UNROLL
+        for (int k = 0; k < Order; ++k) point.spans[k] = input(Operand::kSpans + k);
+        __builtin_prefetch(rows[kStreamed] + lane + ahead, IsUp);
+        if (!IsUp) __builtin_prefetch(rows[Operand::kWeights] + lane + weights_ahead);
+
+        Value outputs[banded::kSmootherOutputs] = {};
+        visit(jobs_[v], point, outputs, words);
+        TSA_UNROLL
+        for (int j = Operand::kOutputs; j < kUsed; ++j)
+          Lanes::store(rows[j] + lane, outputs[j - Operand::kOutputs]);
+      }
+    }
+  }
+
+  static constexpr bool is_sample(int operand) { return operand < Operand::kSpans; }
+  static constexpr bool is_span(int operand) {
+    return !is_sample(operand) && operand < Operand::kSpans + Order;
+  }
+  static constexpr bool is_input(int operand) {
+    return is_sample(operand) || is_span(operand) || (kHasForces && operand >= Operand::kForce);
+  }
+
+  void start() {
+    Lanes lanes;
+    const std::span jobs(jobs_, tile_.vectors());
+    // Until a job starts, its scale is free to hold the largest input.
+    for (Job& job : jobs)
+      lanes.fill(job.filter.scale, kIsScaled ? 0 : banded::WeightRange<double>::kTop);
+    if constexpr (kIsScaled) {
+      for_each_point<false, is_sample>(
+          [&](Job& job, const auto& point, Value*, double*) TSA_INLINE {
+            typename Job::Scratch scratch;
+            Job::Filter::measure(lanes, job.filter.scale, point, scratch);
+          });
+    }
+    for (Job& job : jobs) job.start(lanes, job.filter.scale);
+  }
+
+  void sweep_down() {
+    Lanes lanes;
+    const int64_t pitch = word_pitch_;
+    for_each_point<false, is_input>(
+        [&](Job& job, const auto& point, Value*, double* words) TSA_INLINE {
+          typename Job::Scratch scratch;
+          typename Job::Kept kept;
+          job.down(lanes, point, kept, scratch, {.is_scaled = kIsScaled});
+          TSA_UNROLL
+          for (int word = 0; word < kWords; ++word)
+            Lanes::store(words + word * pitch, reinterpret_cast<const Value*>(&kept)[word]);
+        });
+  }
+
+  void sweep_up() {
+    Lanes lanes;
+    const int64_t pitch = word_pitch_, words_ahead = 4 * tile_.vectors() * kWords * pitch;
+    const banded::SmootherOptions options{
+        .is_scaled = kIsScaled,
+        .wants_gradients = layout_.job == SmootherJob::kGradients,
+        .wants_weights_gradient = layout_.indices[Operand::kOutputs + 1] >= 0};
+    for_each_point<true, kHasForces ? is_sample : is_span>(
+        [&](Job& job, const auto& point, Value* outputs, double* words) TSA_INLINE {
+          typename Job::Scratch scratch;
+          typename Job::Kept kept;
+          TSA_UNROLL
+          for (int word = 0; word < kWords; ++word) {
+            reinterpret_cast<Value*>(&kept)[word] = Lanes::load(words + word * pitch);
+            if (kHasForces) __builtin_prefetch(words + word * pitch - words_ahead);
+          }
+          job.up(lanes, point, kept, outputs, scratch, options);
+        });
+  }
+
+  const SmootherLayout& layout_;
+  const int64_t m_;
+  std::atomic<bool>& is_valid_;
+  const int64_t word_pitch_;
+  const Buffer<double> kept_;
+  Tile<kWidth> tile_;
+  Job jobs_[kMaxSmootherLanes / kWidth];
+  SeriesRows<Scalar> operands_[Operand::kOperands];
+};
+
+template <template <int, class> class Job, int Order, class Scalar>
+bool smooth_tiles(const SmootherLayout& layout) {
+  // What a tile keeps between its sweeps should stay in the cache, but a tile of few series cannot
+  // hide the latency of the recurrence.
+  const int64_t m = layout.batch.m;
+  const int64_t lane_bytes = sizeof(double) * m * banded::kept_words(layout.job, Order) + 1;
+  const bool keeps_little = layout.job == SmootherJob::kValues;
+  const int64_t least = keeps_little || 16 * lane_bytes < (4 << 20) ? 16 : 8;
+  const int64_t fitting = (keeps_little ? 4 << 20 : 1 << 19) / lane_bytes & -16;
+  const int64_t lanes = std::clamp(fitting, least, kMaxSmootherLanes);
   std::atomic<bool> is_valid = true;
-  for_each_tile<kWidth>(layout, lanes / kWidth, layout.m, [&](const Tile<kWidth>& largest) {
-    return TileSmoother<Scalar, Width>(layout, largest.lanes, is_valid);
-  });
+  for_each_tile<kSmootherUnit>(
+      layout.batch, lanes / kSmootherUnit, m / 4, [&](const auto& largest) {
+        return TileSmoother<Job, Order, Scalar>(layout, largest.lanes, is_valid);
+      });
   return is_valid;
+}
+
+template <int Order, class Scalar>
+bool smooth_at_order(const SmootherLayout& layout) {
+  if constexpr (Order > 1) {
+    if (layout.order < Order) return smooth_at_order<Order - 1, Scalar>(layout);
+  }
+  switch (layout.job) {
+    case SmootherJob::kValues:
+      return smooth_tiles<banded::SmoothedValues, Order, Scalar>(layout);
+    case SmootherJob::kScore:
+      return smooth_tiles<banded::SmootherScore, Order, Scalar>(layout);
+    default:
+      return smooth_tiles<banded::SmootherResponse, Order, Scalar>(layout);
+  }
 }
 
 }  // namespace
 
 template <>
-bool smooth<Isa::CPU_CAPABILITY>(const BatchLayout& layout) {
-  return AT_DISPATCH_FLOATING_TYPES(layout.dtype, "whittaker", [&] {
-    return layout.lanes < 3 ? run<scalar_t, 1>(layout) : run<scalar_t, kFullWidth<double>>(layout);
+bool smooth<Isa::CPU_CAPABILITY>(const SmootherLayout& layout) {
+  return AT_DISPATCH_FLOATING_TYPES(layout.batch.dtype, "whittaker", [&] {
+    return smooth_at_order<banded::kMaxOrder, scalar_t>(layout);
   });
 }
 

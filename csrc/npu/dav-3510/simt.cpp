@@ -47,6 +47,7 @@ banded::Backend mixed_backend() {
 TORCH_LIBRARY_IMPL(sparse_ascend, PrivateUse1, library) {
   static const banded::Backend backend = mixed_backend();
   banded::register_ops(library, &backend);
+  banded::register_smoother_ops(library, smooth_on_threads);
   register_sparse_ops(library);
   register_sparse_solve(library);
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "csrc/portable/banded_factor.h"
+#include "csrc/portable/smoother.h"
 #include "csrc/simt/kernels/arguments.h"
 
 namespace tsa::simt {
@@ -62,6 +63,17 @@ struct PartitionArgs {
   int32_t separator;
 };
 
+// Members have the names of csrc/banded_smoother.h.
+struct SmootherArgs {
+  static constexpr int kThreads = 256;
+  Systems systems;
+  Array y, lam, weights, spans[banded::kMaxOrder], force, pull;
+  Array outputs[banded::kSmootherOutputs], total;
+  uint64_t workspace;
+  banded::SmootherJob job;
+  int32_t order;
+};
+
 // A thread for each row, group and slot, in the order of memory. A slot is one lane, or, in a sum,
 // every `slots`-th lane.
 struct Entries {
@@ -93,6 +105,7 @@ void factor_systems(const FactorArgs&, Grid);
 void invert_systems(const InvertArgs&, Grid);
 void reduce_partitions(const PartitionArgs&, Grid);
 void expand_partitions(const PartitionArgs&, Grid);
+void smooth_series(const SmootherArgs&, Grid);
 void multiply_bands(const MatvecArgs&, Grid);
 void band_gradients(const GradientArgs&, Grid);
 

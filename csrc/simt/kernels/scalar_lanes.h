@@ -1,4 +1,4 @@
-// The arithmetic that portable/banded_qr.h asks for, with one system per thread.
+// The arithmetic that the recurrences of portable/ ask for, with one system per thread.
 #pragma once
 
 #include "csrc/simt/kernels/common.h"
@@ -37,6 +37,12 @@ struct ScalarLanes {
 
   static TSA_KERNEL_FN void add(Real& d, Real x, Real y) { d = x + y; }
   static TSA_KERNEL_FN void max(Real& d, Real x, Real y) { d = larger(x, y); }
+  static TSA_KERNEL_FN void min(Real& d, Real x, Real y) { d = lesser(y, x); }
+  static TSA_KERNEL_FN void add_number(Real& d, Real x, Number number) { d = x + number; }
+  static TSA_KERNEL_FN void reciprocal(Real& d, Real x) { d = 1 / x; }
+  static TSA_KERNEL_FN void below(Mask& d, Real x, Number number) { d = x < number; }
+  static TSA_KERNEL_FN void is_number(Mask& d, Real x) { d = x == x; }
+  static TSA_KERNEL_FN void select(Real& d, Mask mask, Real x, Real y) { d = mask ? x : y; }
   static TSA_KERNEL_FN void rsqrt(Real& d, Real x) { d = inverse_root(x); }
   // Complementing the exponent field of 2^e gives 2^(1 - e).
   static TSA_KERNEL_FN void inverse_scale(Real& d, Real x) { d = complement_exponent(x); }
