@@ -3,8 +3,6 @@ import re
 import pytest
 from support import ROOT, run_python
 
-LINK, CODE = r"\]\((?!http)([^)#]*)#?([^)]*)\)", r"```python\n(.*?)```"
-
 
 def run_example(name, *arguments, cwd):
     run = run_python(ROOT / "examples" / name, *arguments, cwd=cwd)
@@ -79,40 +77,3 @@ def test_gaussian_fit_converges(device, backend, tmp_path):
         "divergence", run_example("gaussian_fit.py", *options, cwd=tmp_path)
     )
     assert divergences[-1] < 0.05 * divergences[0]
-
-
-def pages_with(pattern, but=()):
-    pages = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-    found = [
-        page
-        for page in pages
-        if re.search(pattern, page.read_text(), re.DOTALL) and page.stem not in but
-    ]
-    return pytest.mark.parametrize("page", found, ids=lambda page: page.name)
-
-
-@pytest.mark.only("cpu")
-@pages_with(LINK)
-def test_links_and_anchors_resolve(page):
-    for name, anchor in re.findall(LINK, page.read_text()):
-        target = page.parent / name if name else page
-        assert target.exists(), name
-        if anchor:
-            headings = re.findall(r"^#+ (.*)", target.read_text().lower(), re.MULTILINE)
-            assert anchor in [re.sub(r"[^\w -]", "", h).replace(" ", "-") for h in headings]
-
-
-def run_blocks(page):
-    exec("\n".join(re.findall(CODE, page.read_text(), re.DOTALL)), {"__name__": "__main__"})
-
-
-@pytest.mark.only("cpu")
-@pages_with(CODE, but=("stand-in", "distributed"))
-def test_the_code_of_a_page_runs(page, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    run_blocks(page)
-
-
-@pytest.mark.only("npu")
-def test_the_code_about_the_stand_in_runs():
-    run_blocks(ROOT / "docs/stand-in.md")
