@@ -1,6 +1,6 @@
 """Builds the CPU library always, and those for Ascend and CUDA where torch can use them.
 
-The options are environment variables: see docs/install.md.
+The options are environment variables: see docs/using/install.md.
 """
 
 import ctypes
@@ -41,7 +41,9 @@ ROOT = Path(__file__).resolve().parent
 PACKAGE = "torch_sparse_ascend"
 TORCH = Path(torch.__file__).parent
 CUDA_MAJOR = (torch.version.cuda or "").partition(".")[0]
-SIMT_KERNELS = "csrc/simt/kernels/*.cu"
+SIMT_KERNELS = "csrc/simt/*/kernels/*.cu"
+SIMT_LAUNCHES = "csrc/simt/*/*.cpp"
+FAMILIES = ("banded", "sparse", "triangular")
 OLDEST_TORCH, OLDEST_GCC = "2.7.1", "11"
 
 # In link order: an inline function that several objects share is taken from the first, so the
@@ -185,11 +187,20 @@ def sources(*patterns: str) -> list[Path]:
     return sorted(path for pattern in patterns for path in ROOT.glob(pattern))
 
 
-def write_host_rules(plan: ninja.Writer) -> None:
+def sources_for_arch(folder: str, extension: str, arch: int) -> list[Path]:
+    """Leaves out the `dav-*` folders of other architectures."""
+    return [
+        file
+        for file in sources(f"{folder}/**/*.{extension}")
+        if file.parent.name == f"dav-{arch}" or not file.parent.name.startswith("dav-")
+    ]
+
+
+def write_host_rules(writer: ninja.Writer) -> None:
     compiler = host_compiler()
     abi = f"-D_GLIBCXX_USE_CXX11_ABI={int(torch.compiled_with_cxx11_abi())}"
     includes = quote("-I", ROOT, "-isystem", TORCH / "include")
-    plan.rule(
+    writer.rule(
         "compile",
         f"{compiler} -std=c++20 -O3 -DNDEBUG -fPIC -fopenmp -fvisibility=hidden "
         # GCC 12 finds its own AVX-512 intrinsics uninitialised, and notes each wide vector passed.
@@ -200,7 +211,7 @@ def write_host_rules(plan: ninja.Writer) -> None:
         depfile="$out.d",
         deps="gcc",
     )
-    plan.rule(
+    writer.rule(
         "link",
         f"{compiler} -shared -fopenmp $in -o $out {quote('-L', TORCH / 'lib')} -ltorch_cpu -lc10 "
         f"$flags -Wl,--no-undefined,--allow-shlib-undefined {os.environ.get('LDFLAGS', '')}",
@@ -208,18 +219,19 @@ def write_host_rules(plan: ninja.Writer) -> None:
     )
 
 
-def compile_together(plan: ninja.Writer, unit: str, files: list[Path], flags: str = "") -> str:
+def compile_together(writer: ninja.Writer, unit: str, files: list[Path], flags: str = "") -> str:
     """Compiles the files as one unit, since reading torch's headers takes most of a file's time."""
     includes = quote(*(word for file in files[:-1] for word in ("-include", file)))
     variables = {"flags": f"{flags} {includes}"}
-    return plan.build(f"{unit}.o", "compile", str(files[-1]), variables=variables)[0]
+    return writer.build(f"{unit}.o", "compile", str(files[-1]), variables=variables)[0]
 
 
-def core_units(machine: str) -> Iterator[tuple[str, list[Path], str]]:
+def cpu_units(machine: str) -> Iterator[tuple[str, list[Path], str]]:
     """The name, the files and the flags of each unit of the CPU library, in link order."""
-    yield "core", sources("csrc/*.cpp", "csrc/cpu/*.cpp"), ""
-    kernels = sources("csrc/cpu/kernels/*.cpp")
-    banded = [file for file in kernels if file.name.startswith("banded")]
+    kernels = sources("csrc/cpu/**/kernels/*.cpp")
+    glue = [file for file in sources("csrc/cpu/**/*.cpp") if file not in kernels]
+    yield "core", sources(*(f"csrc/{part}/*.cpp" for part in ("core", *FAMILIES))) + glue, ""
+    banded = [file for file in kernels if file.parent.parent.name == "banded"]
     others = [file for file in kernels if file not in banded]
     for name, flags in INSTRUCTION_SETS.get(machine, {"DEFAULT": ""}).items():
         flags += f" -DCPU_CAPABILITY={name} -DCPU_CAPABILITY_{name}"
@@ -228,26 +240,26 @@ def core_units(machine: str) -> Iterator[tuple[str, list[Path], str]]:
         yield f"{name}/matrices", others, f"{flags} -fno-unswitch-loops"
 
 
-def plan_core(plan: ninja.Writer) -> list[str]:
-    objects = [compile_together(plan, *unit) for unit in core_units(platform.machine())]
-    return plan.build("_core.so", "link", objects, variables={"flags": "-Wl,-soname,_core.so"})
+def write_cpu(writer: ninja.Writer) -> list[str]:
+    objects = [compile_together(writer, *unit) for unit in cpu_units(platform.machine())]
+    return writer.build("_cpu.so", "link", objects, variables={"flags": "-Wl,-soname,_cpu.so"})
 
 
-def compile_launches(plan: ninja.Writer, toolchain: AscendToolchain) -> str:
+def compile_launches(writer: ninja.Writer, toolchain: AscendToolchain) -> str:
     folder, headers = f"dav-{toolchain.arch}", toolchain.torch_npu / "include"
     socs = "|".join(chip.soc_pattern for chip in CHIPS.values() if chip.arch == toolchain.arch)
     flags = quote(
         *("-isystem", headers, "-isystem", headers / "third_party/acl/inc"),
         *(f"-DTSA_NPU_ARCH={toolchain.arch}", f'-DTSA_NPU_SOCS="{socs}"'),
     )
-    simt = ["csrc/simt/*.cpp"] * toolchain.has_simt
-    files = sources("csrc/npu/*.cpp", f"csrc/npu/{folder}/*.cpp", *simt)
-    return compile_together(plan, f"{folder}/launches", files, flags)
+    simt = [SIMT_LAUNCHES] * toolchain.has_simt
+    files = sources_for_arch("csrc/npu", "cpp", toolchain.arch) + sources(*simt)
+    return compile_together(writer, f"{folder}/launches", files, flags)
 
 
-def plan_npu(plan: ninja.Writer, toolchain: AscendToolchain) -> list[str]:
+def write_npu(writer: ninja.Writer, toolchain: AscendToolchain) -> list[str]:
     folder = f"dav-{toolchain.arch}"
-    plan.rule(
+    writer.rule(
         "bisheng",
         f"{quote(toolchain.bisheng)} -x asc -O3 -std=c++17 -fPIC -shared --npu-arch={folder} "
         # Without this, a jump across a large kernel may be out of range.
@@ -255,16 +267,13 @@ def plan_npu(plan: ninja.Writer, toolchain: AscendToolchain) -> list[str]:
         f"{quote('-I', ROOT)} {os.environ.get('ASCFLAGS', '')} $in -o $out",
         description="bisheng $out",
     )
-    headers = sources("ascend_kernels/*.h", "csrc/portable/*.h", "csrc/simt/kernels/*.h")
-    patterns = [
-        "ascend_kernels/*.asc",
-        f"ascend_kernels/{folder}/*.asc",
-        *[SIMT_KERNELS] * toolchain.has_simt,
-    ]
-    kernels = plan.build(
+    headers = sources("ascend_kernels/**/*.h", "csrc/portable/*.h", "csrc/simt/**/kernels/*.h")
+    simt = [SIMT_KERNELS] * toolchain.has_simt
+    files = sources_for_arch("ascend_kernels", "asc", toolchain.arch) + sources(*simt)
+    kernels = writer.build(
         f"{folder}/lib_ascend_kernels.so",
         "bisheng",
-        [str(path) for path in sources(*patterns)],
+        [str(path) for path in files],
         implicit=[toolchain.bisheng, *map(str, headers)],
     )
     link_flags = quote(
@@ -272,10 +281,10 @@ def plan_npu(plan: ninja.Writer, toolchain: AscendToolchain) -> list[str]:
         *("-L", toolchain.torch_npu / "lib", "-ltorch_npu"),
         *("-L", toolchain.cann / "lib64", "-lascendcl"),
     )
-    return kernels + plan.build(
+    return kernels + writer.build(
         f"{folder}/_npu.so",
         "link",
-        [compile_launches(plan, toolchain), "_core.so"],
+        [compile_launches(writer, toolchain), "_cpu.so"],
         implicit=kernels,
         variables={"flags": link_flags},
     )
@@ -290,9 +299,9 @@ def cuda_targets() -> list[str]:
     return ["-arch=compute_75"]
 
 
-def plan_cuda(plan: ninja.Writer, nvcc: str) -> list[str]:
+def write_cuda(writer: ninja.Writer, nvcc: str) -> list[str]:
     flags = quote("-std=c++17", "-O3", "-Xcompiler=-fPIC", *cuda_targets(), "-I", ROOT)
-    plan.rule(
+    writer.rule(
         "nvcc",
         f"{quote(nvcc)} {flags} -MMD -MF $out.d -c $in -o $out",
         description="nvcc $out",
@@ -301,7 +310,7 @@ def plan_cuda(plan: ninja.Writer, nvcc: str) -> list[str]:
     )
     objects = []
     for source in sources(SIMT_KERNELS):
-        objects += plan.build(f"cuda/kernels/{source.stem}.o", "nvcc", str(source))
+        objects += writer.build(f"cuda/{source.parts[-3]}/{source.stem}.o", "nvcc", str(source))
 
     # nvcc knows its toolkit's folders. cuBLAS may instead be only in the wheels beside torch.
     dry_run = [nvcc, "--dryrun", "-c", sources(SIMT_KERNELS)[0]]
@@ -313,13 +322,13 @@ def plan_cuda(plan: ninja.Writer, nvcc: str) -> list[str]:
         *(f"-idirafter{wheel}/include" for wheel in wheels),
         *(f"-L{wheel}/lib" for wheel in wheels),
     )
-    files = sources("csrc/simt/*.cpp", "csrc/cuda/*.cpp")
-    objects.append(compile_together(plan, "cuda/launches", files, folders))
+    files = sources(SIMT_LAUNCHES, "csrc/cuda/**/*.cpp")
+    objects.append(compile_together(writer, "cuda/launches", files, folders))
     libraries = f"-ltorch_cuda -lc10_cuda -l:libcudart.so.{CUDA_MAJOR} -l:libcublas.so.{CUDA_MAJOR}"
-    return plan.build(
+    return writer.build(
         "cuda/_cuda.so",
         "link",
-        [*objects, "_core.so"],
+        [*objects, "_cpu.so"],
         variables={"flags": f"{folders} {libraries}"},
     )
 
@@ -336,10 +345,10 @@ class BuildWithNinja(build_ext):
         folder = ROOT / "build" / f"torch-{torch.__version__}"
         folder.mkdir(parents=True, exist_ok=True)
         with open(folder / "build.ninja", "w") as file:
-            plan = ninja.Writer(file)
-            write_host_rules(plan)
-            libraries = plan_core(plan) + (plan_npu(plan, toolchain) if toolchain else [])
-            libraries += plan_cuda(plan, nvcc) if nvcc else []
+            writer = ninja.Writer(file)
+            write_host_rules(writer)
+            libraries = write_cpu(writer) + (write_npu(writer, toolchain) if toolchain else [])
+            libraries += write_cuda(writer, nvcc) if nvcc else []
         jobs = os.environ.get("MAX_JOBS", str(len(os.sched_getaffinity(0))))
         if subprocess.run([Path(ninja.BIN_DIR, "ninja"), "-j", jobs], cwd=folder).returncode != 0:
             sys.exit("torch_sparse_ascend did not compile: the compiler's message is above.")
@@ -365,7 +374,7 @@ if __name__ == "__main__":
     check_torch()
     setup(
         # Marks the wheel as platform-specific; BuildWithNinja knows the sources.
-        ext_modules=[Extension(f"{PACKAGE}._core", sources=[])],
+        ext_modules=[Extension(f"{PACKAGE}._cpu", sources=[])],
         cmdclass={"build_ext": BuildWithNinja},
         install_requires=["torch=={}.{}.*".format(*torch.__version__.split("."))],
     )

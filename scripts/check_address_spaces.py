@@ -27,7 +27,7 @@ CLANG = shlex.split(os.environ.get("CLANG", "clang"))
 HALF_FLAGS = ["-mavx512fp16"] if platform.machine() == "x86_64" else []
 
 VECTOR_KERNEL = """
-    #include "ascend_kernels/common.h"
+    #include "ascend_kernels/common/kernel.h"
     __global__ __vector__ void kernel(GM_ADDR data) {
       AscendC::GlobalTensor<float> tensor;
       float local[8];
@@ -70,9 +70,9 @@ CONTROLS = [
 
 def kernel_sources(arch: int) -> list[Path]:
     """Those that setup.py gives to bisheng."""
-    patterns = ["ascend_kernels/*.asc", f"ascend_kernels/dav-{arch}/*.asc"]
+    patterns = ["ascend_kernels/*/*.asc", f"ascend_kernels/*/dav-{arch}/*.asc"]
     if arch == ASCEND_950:
-        patterns.append("csrc/simt/kernels/*.cu")
+        patterns.append("csrc/simt/*/kernels/*.cu")
     return sorted(path for pattern in patterns for path in ROOT.glob(pattern))
 
 

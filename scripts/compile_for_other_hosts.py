@@ -15,35 +15,37 @@ import ninja
 import setup
 
 
-def plan_aarch64(plan: ninja.Writer) -> list[str]:
+def write_aarch64(writer: ninja.Writer) -> list[str]:
     """File by file, so that none comes to rely on what another includes."""
     return [
-        setup.compile_together(plan, f"{unit}/{file.parent.name}/{file.stem}", [file], flags)
-        for unit, files, flags in setup.core_units("aarch64")
+        setup.compile_together(writer, f"{unit}/{file.relative_to(setup.ROOT)}", [file], flags)
+        for unit, files, flags in setup.cpu_units("aarch64")
         for file in files
     ]
 
 
-def plan_oldest_gcc(plan: ninja.Writer) -> list[str]:
-    objects = [setup.compile_together(plan, *unit) for unit in setup.core_units(platform.machine())]
+def write_oldest_gcc(writer: ninja.Writer) -> list[str]:
+    objects = [
+        setup.compile_together(writer, *unit) for unit in setup.cpu_units(platform.machine())
+    ]
     toolchain = setup.find_ascend_toolchain()
     for arch in sorted({chip.arch for chip in setup.CHIPS.values()}):
-        objects.append(setup.compile_launches(plan, dataclasses.replace(toolchain, arch=arch)))
+        objects.append(setup.compile_launches(writer, dataclasses.replace(toolchain, arch=arch)))
     return objects
 
 
-def compile_with(compiler: str, plan_objects: Callable[[ninja.Writer], list[str]]) -> None:
+def compile_with(compiler: str, write_objects: Callable[[ninja.Writer], list[str]]) -> None:
     # The objects are never run, and optimising them takes most of a build's time.
     os.environ.update(CXX=compiler, CXXFLAGS="-O0 -Werror")
     folder = setup.ROOT / "build" / f"{compiler}-torch-{setup.torch.__version__}"
     folder.mkdir(parents=True, exist_ok=True)
     with open(folder / "build.ninja", "w") as file:
-        plan = ninja.Writer(file)
-        setup.write_host_rules(plan)
-        objects = plan_objects(plan)
+        writer = ninja.Writer(file)
+        setup.write_host_rules(writer)
+        objects = write_objects(writer)
     jobs = str(len(os.sched_getaffinity(0)))
     subprocess.run([Path(ninja.BIN_DIR, "ninja"), "-j", jobs, *objects], cwd=folder, check=True)
 
 
-compile_with(f"g++-{setup.OLDEST_GCC}", plan_oldest_gcc)
-compile_with("aarch64-linux-gnu-g++", plan_aarch64)
+compile_with(f"g++-{setup.OLDEST_GCC}", write_oldest_gcc)
+compile_with("aarch64-linux-gnu-g++", write_aarch64)

@@ -13,7 +13,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from torch_sparse_ascend._versions import IS_BEFORE_2_10
+from torch_sparse_ascend._core.torch_private import IS_BEFORE_2_10
 
 ROOT = Path(__file__).resolve().parents[1]
 

@@ -71,14 +71,14 @@ def test_cpu_only_build_needs_no_toolkit(tmp_path):
     run = build(tmp_path, TSA_CPU_ONLY="1", ASCEND_HOME_PATH="")
     assert run.returncode == 0, run.stderr
     package = tmp_path / "torch_sparse_ascend"
-    assert [library.name for library in package.glob("*.so")] == ["_core.so"]
+    assert [library.name for library in package.glob("*.so")] == ["_cpu.so"]
     assert json.loads((package / "_build.json").read_text())["npu_arch"] is None
 
 
 @pytest.mark.only("cpu")
 @pytest.mark.skipif(not shutil.which("nvcc"), reason="needs nvcc")
 @pytest.mark.parametrize(
-    "source", sorted(ROOT.glob("csrc/simt/kernels/*.cu")), ids=lambda p: p.stem
+    "source", sorted(ROOT.glob("csrc/simt/*/kernels/*.cu")), ids=lambda p: p.stem
 )
 def test_nvcc_keeps_the_float32_kernels_in_registers(source, tmp_path):
     """For an H100. Widths that are known only at run time are meant to use the stack."""

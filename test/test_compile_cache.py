@@ -32,6 +32,8 @@ def test_an_upgrade_does_not_get_the_old_derivatives(tmp_path):
 
     assert gradient_and_hits() == "[1.0, 1.0] 0"
     assert gradient_and_hits() == "[1.0, 1.0] 1"
-    rules = package / "_autograd.py"
-    rules.write_text(rules.read_text().replace("saved_tensors, grad,", "saved_tensors, 3 * grad,"))
+    rules = package / "_core/autograd.py"
+    rules.write_text(
+        rules.read_text().replace("grad, needed_by_name(", "3 * grad, needed_by_name(")
+    )
     assert gradient_and_hits() == "[3.0, 3.0] 0"

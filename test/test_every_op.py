@@ -8,6 +8,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 import torch_sparse_ascend as tsa
+from torch_sparse_ascend._sparse.pattern import decoded
 
 ALL = {
     name.removeprefix("sparse_ascend::")
@@ -17,18 +18,18 @@ ALL = {
 TWINS = {name for name in ALL if name.startswith("_differentiate_")}
 # Their results depend on the values of a pattern, so they have no fake kernel and cannot be traced.
 EAGER = {
-    *("_has_sorted_rows", "_transposed_product_pattern", "_schedule_solve"),
-    *("_substitute", "_pack"),
+    *("_has_sorted_rows", "_transposed_product_pattern", "_find_levels"),
+    "_pack",
 }
 # They take no dense tensor first and return none, and are called only from within kernels.
 HOOKS = {"_prepare_python", "_run_signal_handlers", "_cpu_instruction_set", "_compare_source"}
 # Their indices come from an analysis that refuses what int32 cannot hold.
 INT32_ONLY = {
-    *("_scheduled_solve", "_schedule_solve", "_substitute", "_add_entries"),
-    *("_sampled_product", "_transposed_product_pattern"),
+    *("_sparse_solve", "_find_levels", "_add_entries"),
+    *("_multiply_entries", "_transposed_product_pattern"),
 }
 CPU_ONLY = {
-    *("_substitute", "_add_entries", "_sampled_product"),
+    "_multiply_entries",
     *("_check_source", "_check_source_"),
 }
 
@@ -61,7 +62,7 @@ def use_every_op(device):
     for matrix in (A, B.T):
         tsa.SolvePlan(matrix, upper=False)(matrix.values, x)
     if device == "cpu":
-        B.T.solve_triangular(x[:, 0], upper=True)
+        B.T.solve_triangular(*leaves([x[:, 0]]), upper=True)
         ops._check_source_(tsa.SparseMatrix(a.to_sparse())._token)
         tsa.SparseMatrix(a.to_sparse()) @ b
     return {"gpsv_interleaved_batch_": [((*bands, b.clone()), {})]}
@@ -99,8 +100,12 @@ def variants(name, args):
 
     has_indices = any(getattr(leaf, "dtype", None) == torch.int32 for leaf in tree_leaves(args))
     for width in [torch.int32] + [torch.int64] * (has_indices and name not in INT32_ONLY):
-        if width == torch.int64 and name == "_planned_spmm":
-            args = [None if i in (5, 9) else arg for i, arg in enumerate(args)]  # packed for int32
+        if width == torch.int64 and name == "_matrix_product":
+            args = (
+                *args[:2],
+                decoded(args[2]).unpacked().encoded(),
+                *args[3:],
+            )  # it was packed for int32
         prepared = tree_map_only(torch.Tensor, lambda t, w=width: prepare(t, w), tuple(args))
         # Positions have no derivative.
         yield (*prepared[:3], args[3], *prepared[4:]) if name.startswith("_smooth") else prepared

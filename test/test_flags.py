@@ -19,6 +19,8 @@ CALLS = [
     (tsa.spmm, (DENSE.to_sparse_csr(), DENSE), None),
     (tsa.trmm, (DENSE, X), None),
     (tsa.triangular_solve, (DENSE, X), None),
+    (tsa.gpsv_interleaved_batch, (X, X / 2, X + 9, X / 3, X, X), None),
+    (tsa.gtsv_interleaved_batch, (X, X + 9, X / 3, X), None),
     (tsa.solve_banded, (BANDS, X), None),
     (tsa.banded_matvec, (BANDS, X), None),
     (tsa.factor_banded, (BANDS,), lambda factor: factor.solve(X)),
@@ -42,9 +44,7 @@ def test_every_public_function_with_a_flag_is_listed():
         for name, method in inspect.getmembers(cls, inspect.isfunction)
         if name == "__call__" or not name.startswith("_")
     ]
-    # Only the package calls the constructors of these two.
-    built = [f for f in public if f not in (tsa.BandedFactor, tsa.RowShardedMatrix)]
-    with_flags = {f.__qualname__ for f in (*built, *methods) if flags_of(f)}
+    with_flags = {f.__qualname__ for f in (*public, *methods) if flags_of(f)}
     assert with_flags == {function.__qualname__ for function, *_ in CALLS}
 
 

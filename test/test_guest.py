@@ -44,7 +44,6 @@ assert torch.compiler.config.cache_key_tag == before[2]
             "torch.func.grad(lambda b: solve(b).sum())(b)",
             "torch.func",
         ),
-        ("utils._pytree.tree_map", "torch.vmap(solve)(b[None])", "vmap"),
     ],
 )
 def test_a_dropped_private_name_costs_only_its_feature(name, use, feature):

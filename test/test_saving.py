@@ -10,7 +10,7 @@ import torch
 from support import assert_close, leaves, saved, uniform
 
 import torch_sparse_ascend as tsa
-from torch_sparse_ascend._versions import IS_BEFORE_2_10
+from torch_sparse_ascend._core.torch_private import IS_BEFORE_2_10
 
 ROUTES = {
     "torch.save": lambda thing: torch.load(saved(thing)),

@@ -3,25 +3,21 @@
 Importing the package also registers its ops under `torch.ops.sparse_ascend`.
 """
 
-from . import (  # noqa: F401
-    _banded_rules,
-    _late_setup,
-    _sparse_arguments,
-    _sparse_arithmetic_rules,
-    _sparse_in_torch,
-    _sparse_pytree,
-    _sparse_rules,
-    _sparse_solve_rules,
-    _triangular_rules,
-    _whittaker_rules,
+from ._banded.factor import BandedFactor, factor_banded
+from ._banded.functions import banded_matvec, solve_banded
+from ._banded.interleaved import (
+    gpsv_interleaved_batch,
+    gpsv_interleaved_batch_,
+    gtsv_interleaved_batch,
 )
-from ._banded_functions import BandedFactor, banded_matvec, factor_banded, solve_banded
-from ._row_sharded_matrix import RowShardedMatrix
-from ._sparse_functions import sddmm, spmm, spmv
-from ._sparse_matrix import SparseMatrix
-from ._sparse_plans import ProductPlan, SolvePlan, SumPlan
-from ._triangular_functions import triangular_solve, trmm
-from ._whittaker import whittaker, whittaker_lam
+from ._banded.smoother import whittaker, whittaker_lam
+from ._distributed.row_sharded_matrix import RowShardedMatrix
+from ._sparse.functions import sddmm, spmm, spmv
+from ._sparse.matrix import SparseMatrix
+from ._sparse.plans import ProductPlan, SolvePlan, SumPlan
+from ._triangular.functions import triangular_solve, trmm
+
+__version__ = "0.3.0.dev0"
 
 __all__ = [
     "BandedFactor",
@@ -32,6 +28,9 @@ __all__ = [
     "SumPlan",
     "banded_matvec",
     "factor_banded",
+    "gpsv_interleaved_batch",
+    "gpsv_interleaved_batch_",
+    "gtsv_interleaved_batch",
     "sddmm",
     "solve_banded",
     "spmm",

@@ -1,6 +1,7 @@
+// Copies that change a layout or a dtype, for the CPU's back ends.
 #pragma once
 
-#include "csrc/batch_layout.h"
+#include "csrc/core/batch_layout.h"
 #include "csrc/cpu/isa.h"
 
 namespace tsa::cpu {

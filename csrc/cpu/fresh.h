@@ -1,3 +1,4 @@
+// Allocates the outputs of CPU ops, with their pages already mapped.
 #pragma once
 
 #include <ATen/ops/empty.h>

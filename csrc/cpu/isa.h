@@ -1,5 +1,6 @@
-// Files in kernels/ are compiled once per instruction set, and each specialises a function
-// template for `Isa::CPU_CAPABILITY`. This picks the one that ATen itself uses.
+// Chooses the instruction set at run time. Files in the kernels/ folders are compiled once for each
+// set, and each specialises a function template for `Isa::CPU_CAPABILITY`. The set that runs is the
+// one that ATen itself uses.
 #pragma once
 
 namespace tsa::cpu {

@@ -12,7 +12,7 @@ namespace {
 
 constexpr uintptr_t kHugePage = 2 << 20;
 
-// Returns the memory that it asked for, which is none of a small block.
+// Returns the whole huge pages within the block that it asked for. A small block gets none.
 std::span<char> ask_for_huge_pages(void* memory, size_t bytes) {
   if (bytes < 2 * kHugePage) return {};
   const auto address = reinterpret_cast<uintptr_t>(memory);

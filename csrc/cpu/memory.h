@@ -1,3 +1,4 @@
+// Scratch memory for the CPU kernels, and huge pages for large arrays.
 #pragma once
 
 #include <c10/core/CPUAllocator.h>
@@ -5,10 +6,11 @@
 namespace tsa::cpu {
 
 // Faulting in fresh memory 4 KiB at a time can cost more than the kernel that fills it. This asks
-// for huge pages, and gives each to one thread: threads that fault on the same page all clear it.
+// for huge pages, and has one thread touch each: if several fault on a page, they all clear it.
 void map_huge_pages(void* uninitialised, size_t bytes);
 
-// Also in huge pages, each while it is still in cache from its fault.
+// Zeroes fresh memory, also asking for huge pages. Each is written right after its page fault,
+// while it is still in cache.
 void fill_with_zeros(void* uninitialised, size_t bytes);
 
 // Uninitialised memory from torch's allocator, aligned for any vector. Kernels call this in many

@@ -25,7 +25,7 @@ struct Team {
   std::atomic<bool> has_failed = false;
   std::exception_ptr failure = nullptr;
 };
-// Ends a thread's share after another thread has failed.
+// Thrown to end a thread's share of a loop after another thread has failed.
 struct Abandoned {};
 
 thread_local Team* own_team = nullptr;
@@ -39,7 +39,8 @@ void run_signal_handlers() {
   if (gettid() == getpid()) op.redispatchBoxed(c10::DispatchKeySet(c10::DispatchKey::CPU), &stack);
 }
 
-// Only the calling thread can see a signal, so it must not sit out a long loop at OpenMP's barrier.
+// Only the calling thread can run signal handlers. So once its own share is done, it keeps looking
+// for signals here, instead of waiting blindly at OpenMP's barrier.
 void watch_until_finished(const Team& team) {
   while (team.unfinished > 0 && !team.has_failed) {
     stop_if_interrupted();
@@ -61,7 +62,8 @@ void parallel_for(int64_t begin, int64_t end, int64_t grain_size,
                   c10::function_ref<void(int64_t, int64_t)> run) {
   if (end - begin <= grain_size || own_team) return at::parallel_for(begin, end, grain_size, run);
 
-  // After a shorter share, sleeping would cost a noticeable part of the call.
+  // Watching sleeps between looks, which would slow a short call noticeably, so it is done only
+  // after a share that took this long.
   constexpr int64_t kLongShareMilliseconds = 20;
   const int64_t start = coarse_milliseconds();
   Team team{end - begin};

@@ -16,7 +16,8 @@ Launcher::Launcher(const char* op, at::Device device) : op_(op), guard_(device) 
               TSA_NPU_ARCH, " (", TSA_NPU_SOCS, ") but this chip is ", soc ? soc : "unknown",
               "; reinstall torch_sparse_ascend on this machine, or with TSA_NPU_CHIP set");
 
-  // stream(false) does not wait for the task queue, so launching on it here would overtake it.
+  // stream(false) does not drain torch_npu's task queue, so a kernel launched on it directly would
+  // overtake queued work. operator() therefore launches through that queue.
   stream_ = c10_npu::getCurrentNPUStream().stream(false);
   const auto check = [&](aclError status, const char* what) {
     TORCH_CHECK(status == ACL_SUCCESS, op, ": asking for ", what, " gave ACL error ", status);
@@ -56,7 +57,8 @@ ascend::Dtype kernel_dtype(const at::Tensor& tensor) {
 }
 
 at::Tensor in_plain_format(const at::Tensor& tensor) {
-  // Fresh tensors report NCHW or NCDHW by rank alone.
+  // A plain tensor may report NCHW or NCDHW merely because of its number of axes, so those formats
+  // count as plain too.
   const int64_t format = at_npu::native::get_npu_format(tensor);
   const bool is_plain = format == ACL_FORMAT_ND || format == ACL_FORMAT_NCHW ||
                         format == ACL_FORMAT_NHWC || format == ACL_FORMAT_NCDHW;

@@ -5,7 +5,7 @@
 #include <c10/core/DeviceGuard.h>
 #include <c10/util/FunctionRef.h>
 
-#include "ascend_kernels/device.h"
+#include "ascend_kernels/common/device.h"
 
 namespace tsa::npu {
 
@@ -30,7 +30,8 @@ class Launcher {
 
 ascend::Dtype kernel_dtype(const at::Tensor& tensor);
 
-// The tensor in a storage format that its strides describe.
+// Converts the tensor, if needed, from one of the NPU's tiled storage formats to a plain one, which
+// its strides describe.
 at::Tensor in_plain_format(const at::Tensor& tensor);
 
 // The tensor, broadcast to `shape`, as a contiguous array in a plain storage format.

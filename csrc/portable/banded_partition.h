@@ -1,4 +1,4 @@
-// The part of a long system that one lane takes. `Lanes` is described in banded_qr.h.
+// One partition of a long system, which one lane works on. `Lanes` is described in banded_qr.h.
 //
 // A partition is n consecutive rows. Number its columns so that row r ends at column r: then it has
 // L bands below that and none above. Its rows reach S columns before column 0, the left separator,
@@ -6,8 +6,8 @@
 // between, which have full rank in any regular matrix, even if no square block of them has. That
 // leaves S rows over the two separators: the partition's share of a much shorter band system.
 //
-// Nothing is stored meanwhile. Once the separators are known, a second sweep repeats the rotations
-// on the right-hand side that they leave, and substitutes back.
+// That first sweep stores no rotations. Once the separators' unknowns are solved, a second sweep
+// moves their terms to the right-hand side, repeats the rotations, and substitutes back.
 //
 // Both sweeps have n + L - S steps; the last L - S take in zero rows.
 #pragma once
@@ -24,20 +24,22 @@ struct Partition {
   Qr qr;  // of width (L, 0)
   int separator;
 
-  // The band of row t that lies in column `column` of the left separator, or -1.
+  // The band of row t that lies in column `column` of the left separator, or -1 if none does. The
+  // entries in such a column are called a spike.
   TSA_KERNEL_FN int band_of_spike(long t, int column) const {
     const long band = qr.width.lower - separator + column - t;
     return band >= 0 ? band : -1;
   }
 
-  // The bands of row t from this one on lie in the partition's own columns. To the rotations, the
-  // others are zeros, but they count towards the row's size.
+  // The bands of row t from this one on lie in the partition's own columns. The rotations treat the
+  // earlier bands as zeros, but those still count when the row's scale is chosen.
   TSA_KERNEL_FN int first_own_band(long t) const {
     return t < qr.width.lower ? qr.width.lower - t : 0;
   }
 
-  // After the first sweep, which rotates each column of the left separator like a right-hand side
-  // into `spikes`: entry `column` of remaining row `row`, counting over both separators. Null is 0.
+  // Entry (row, column) of the S rows that the first sweep leaves, with the columns of the left
+  // separator first and then those of the right. Null stands for 0. `spikes` holds the columns of
+  // the left separator, each of which the sweep has rotated like a right-hand side.
   TSA_KERNEL_FN const Value* reduced_entry(const typename Qr::Window& window,
                                            const typename Qr::Carry* spikes, int row,
                                            int column) const {

@@ -78,14 +78,15 @@ struct GivensQr {
   // A row of A has span() + 1 entries, and a row of U has span() after its 1.
   TSA_KERNEL_FN int span() const { return width.lower + width.upper; }
 
-  // The rows that are partly rotated, from the pivot column on. Row i has width.upper + 1 + i.
+  // The rows that are partly rotated, from the pivot column on. Row i has width.upper + 1 + i
+  // entries.
   struct Window {
     Value rows[kMaxLower][kMaxSpan];
   };
 
   // The transformation of one step.
   struct Step {
-    Real scale, size;  // of the row that comes in: its factor, and its largest entry before that
+    Real scale, size;  // what the incoming row is scaled by, and its largest entry before scaling
     Value cos[kMaxLower], sin[kMaxLower];
     Real inverse_pivot;
   };
@@ -112,11 +113,12 @@ struct GivensQr {
     for (int j = 0; j < entries; ++j) lanes.fill(carry.entries[j], 0);
   }
 
-  // Finds the step that takes in `row`. This is the half with the long latency, so a back end may
-  // run it ahead of apply_to_matrix, on other systems.
+  // Finds the scale and the rotations that take in `row`. Its roots and divisions have a long
+  // latency, so a back end may overlap it with apply_to_matrix on other systems.
   TSA_KERNEL_FN void find_step(Lanes& lanes, Step& step, const Window& window, const Value* row,
                                const Real& least_size, Scratch& scratch) const {
-    // Without row scaling, a rotation buries an ordinary row under a penalty row.
+    // Rows are scaled to a common size. Otherwise, rotating an ordinary row with a huge one, such
+    // as a penalty row, would round the ordinary one away.
     TSA_UNROLL_BANDS
     for (int j = 0, n = span(); j <= n; ++j) {
       lanes.magnitude(scratch.norm, row[j]);
@@ -135,7 +137,8 @@ struct GivensQr {
                        Limits::kBoost);
       lanes.add_square(scratch.norm, scratch.below);
       lanes.rsqrt(scratch.inverse_norm, scratch.norm);
-      // The rotation of (0, 0) is the identity, except the last: a zero pivot must give NaN.
+      // If both inputs are 0, the rotation is the identity. The last rotation is not guarded so,
+      // because there it means a zero pivot, which must give NaN.
       if (!is_last) {
         lanes.at_least(scratch.is_regular, scratch.norm, Limits::kSmallest);
         lanes.keep(scratch.inverse_norm, scratch.is_regular, 0);
@@ -229,9 +232,10 @@ struct GivensQr {
     lanes.mul(x, x, scale);
   }
 
-  // Gives row t of the bands of A^-T, going up. `inverse` holds span() + 1 rows of the inverse, as
-  // far as the rotations from step t + 1 on make it up, and starts as zeros. Differentiating the
-  // rotations instead would be wrong near a rotation of (0, 0).
+  // Gives row t of the bands of A^-T, in a sweep up. `inverse` starts as zeros, and holds span() +
+  // 1 rows of the inverse with only the rotations from step t + 1 on applied. This serves the
+  // gradient of log|det A|: differentiating the rotations instead would be wrong where both inputs
+  // of one are near 0.
   TSA_KERNEL_FN void invert(Lanes& lanes, Carry* inverse, const Step& step, const Value* upper,
                             Value* row, Scratch& scratch) const {
     for (int i = 0; i < width.lower; ++i) {

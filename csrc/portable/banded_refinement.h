@@ -11,7 +11,7 @@
 
 namespace tsa::banded {
 
-// The operands that a sweep can have. The last two are the solver's own.
+// The vectors that a sweep can read or write. The last two are the solver's own temporaries.
 enum class Vector { kB, kX, kSolution, kCorrection };
 
 enum class Decision { kSuspect, kConfirm, kReconfirm, kUseOneScale, kUseRowScales };
@@ -24,13 +24,15 @@ struct Refinement {
   using Number = typename Lanes::Number;
   using Limits = Range<Number>;
 
-  // Unrefined, the backward error is about the roundoff times either of these.
+  // A system is suspect if the ratio of its row sizes, or an inverse pivot, reaches its limit here.
+  // Without refinement, the backward error is about the roundoff times that quantity.
   static constexpr Number kMaxRowSpread = 64;
   static constexpr Number kMaxInversePivot = 64;
-  // Just above the error of the residual itself.
+  // The relative residual that is accepted: just above the rounding error of computing it.
   static constexpr Number kTolerance = 16 * Limits::kRoundoff;
   static constexpr int kOneScaleRounds = 2;
-  // A round gains about a mantissa, and an unknown on a penalty row can be 2^-120 of the others.
+  // A round gains about one mantissa of accuracy. This many are needed because the unknown of a
+  // heavily weighted (penalty) row can be 2^-120 of the others.
   static constexpr int kRowScaleRounds = 8;
 
   struct State {
@@ -90,17 +92,18 @@ struct Refinement {
   static TSA_KERNEL_FN void decide(Lanes& lanes, Decision decision, State& state, Mask& doubtful,
                                    Real& scratch) {
     if (decision == Decision::kSuspect) {
-      // The smallest row times its scale is at least 2.
+      // A row's size times its scale is in [2, 4), and the smallest row has the largest scale. So
+      // this product is about twice the ratio of the largest row to the smallest.
       lanes.mul(scratch, state.largest_row, state.largest_scale);
       lanes.mul_number(scratch, scratch, kMaxInversePivot / (2 * kMaxRowSpread));
       lanes.max(scratch, scratch, state.largest_inverse_pivot);
       lanes.at_least(doubtful, scratch, kMaxInversePivot);
       lanes.fill(state.doubt, 1);
     } else if (decision == Decision::kConfirm) {
-      // A NaN here is the answer to a singular system.
+      // A NaN from the first solve means a singular system, so it is accepted as the answer.
       lanes.at_least(doubtful, state.excess, Limits::kSmallest);
     } else if (decision == Decision::kReconfirm) {
-      // A NaN here is an attempt that failed.
+      // A NaN from a later attempt means that the attempt failed, so the system stays doubtful.
       Mask& accurate = doubtful;
       lanes.mul_number(scratch, state.excess, -1);
       lanes.at_least(accurate, scratch, -Limits::kSmallest);
@@ -129,14 +132,16 @@ struct Refinement {
       lanes.magnitude(scratch.size, scratch.term);
       lanes.add(scratch.bound, scratch.bound, scratch.size);
     }
-    // Rounding noise stays out of the correction, which an ill-conditioned matrix would blow up.
+    // A residual that is only rounding noise becomes 0, because an ill-conditioned matrix would
+    // blow it up into a large correction.
     lanes.magnitude(scratch.size, residual);
     lanes.mul_number(scratch.bound, scratch.bound, kTolerance / 4);
     lanes.sub(scratch.size, scratch.size, scratch.bound);
     lanes.at_least(scratch.matters, scratch.size, 0);
     lanes.keep(residual, scratch.matters, 0);
 
-    // The rest of the tolerance. A sum, unlike a maximum, keeps a NaN on every back end.
+    // A quarter of the tolerance was subtracted above, and this subtracts the rest. The excess is
+    // summed over the rows because a sum, unlike a maximum, keeps a NaN on every back end.
     lanes.mul_number(scratch.bound, scratch.bound, 3);
     lanes.max(scratch.size, scratch.size, scratch.bound);
     lanes.sub(scratch.size, scratch.size, scratch.bound);

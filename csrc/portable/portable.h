@@ -8,7 +8,7 @@
 
 #ifndef TSA_UNROLL
 #define TSA_UNROLL _Pragma("GCC unroll 16")
-// For loops over bands: whole for the common widths, which keeps their arrays in registers.
+// For loops over bands. The common widths unroll completely, which keeps their arrays in registers.
 #define TSA_UNROLL_BANDS _Pragma("GCC unroll 7")
 #else
 #define TSA_UNROLL_BANDS TSA_UNROLL

@@ -26,8 +26,9 @@
 
 namespace tsa::banded {
 
-// A series is scaled so that its largest weight or lam is about kTop, which leaves room for sums
-// above and for light weights below. lam is then raised by kLeastLam, so that 0 also fills a gap.
+// The weights and lam of a series are scaled so that the largest is about kTop, which leaves room
+// for sums above and for light weights below. kLeastLam is then added to lam, so that even a lam of
+// 0 determines z in a gap between samples.
 template <class Number>
 struct WeightRange;
 
@@ -163,7 +164,8 @@ struct SmootherFilter {
     }
   }
 
-  // Takes in the sample that `read` left. The rest is 0 = s.low[kRhs], with the weight s.weight.
+  // Takes in the sample that `read` left in the scratch. What remains of its equation, the rest, is
+  // 0 = s.low[kRhs], with the weight s.weight.
   TSA_KERNEL_FN void take_sample(Lanes& lanes, Step& step, Scratch& s, bool is_long) {
     lanes.fill(s.low[0], 1);
     TSA_UNROLL
@@ -238,11 +240,13 @@ struct SmootherFilter {
     add(lanes, sum, term, is_long);
   }
 
-  // cos top + sin low equals top + sin rest. The second form keeps a small change, which a cos near
-  // 1 would round away, but it cancels when little of `top` stays.
+  // Chooses between two equal forms of a rotation, cos top + sin low and top + sin rest. The second
+  // keeps a small change, which a cos near 1 would round away, but it cancels when cos is small.
+  // `is_fast` marks the lanes where `top` changes fast enough to use the first.
   static TSA_KERNEL_FN void choose_form(Lanes& lanes, Rotation& r, Scratch& s) {
     lanes.below(s.is_fast, r.cos, 0.875);
-    // Worked out as a quotient, such a cos would be off to the same side at every point.
+    // A cos near 1 is recomputed as 1 - sin lead. As a quotient it would be rounded to the same
+    // side at every point, and the errors would add up.
     lanes.fill(s.factor, 1);
     lanes.sub_product(s.factor, r.sin, r.lead);
     lanes.select(r.cos, s.is_fast, r.cos, s.factor);
@@ -260,13 +264,14 @@ struct SmootherFilter {
     add(lanes, top, s.term, is_long);
   }
 
-  // The same where `low` is 0.
+  // `blend` for a `low` of 0.
   static TSA_KERNEL_FN void shrink(Lanes& lanes, Sum& top, const Rotation& r, const Value& rest,
                                    Scratch& s, bool is_long) {
     is_long ? blend(lanes, top, r, s.zero, rest, s, true) : lanes.mul(top.value, top.value, r.cos);
   }
 
-  // Moves the level to where the sample will put the first right-hand side.
+  // Moves the level to the value that the first right-hand side will have once the sample is in, so
+  // that what is stored relative to the level stays near 0.
   TSA_KERNEL_FN void move_level(Lanes& lanes, const Rotation& r, Scratch& s, bool is_long) {
     lanes.sub(s.term, s.y, level);
     lanes.sub(s.term, s.term, rows[0][kRhs].value);

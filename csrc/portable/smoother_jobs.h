@@ -15,7 +15,7 @@
 
 namespace tsa::banded {
 
-// Output 0 is z.
+// The job that smooths: output 0 is z, the smoothed series.
 template <int Order, class Lanes>
 struct SmoothedValues {
   using Filter = SmootherFilter<Order, Lanes>;
@@ -44,7 +44,8 @@ struct SmoothedValues {
     filter.take_sample(lanes, s.step, s, options.is_long);
   }
 
-  // With too few samples the last equations are still 0 = 0, and the polynomial has least degree.
+  // Solves the window for the state at the last point. With fewer samples than Order, the last
+  // equations are still 0 = 0, so z is the polynomial of least degree through the samples.
   TSA_KERNEL_FN void turn(Lanes& lanes, Scratch& s) {
     filter.spoil_if_negative(lanes, s);
     for (int k = Order - 1; k >= 0; --k) {
@@ -109,7 +110,8 @@ struct SmootherResponse {
   // Going down, the force on each equation of the window. Going up, how far forces move it.
   Value moves[Order];
   Value residuals[Order];
-  // Two sums for the gradient of a lam that the whole series shares, and their terms' magnitudes.
+  // Two ways to sum the gradient of a lam that the whole series shares, each with the sum of its
+  // terms' magnitudes. `total` chooses between them.
   Value by_penalty, by_penalty_size, by_samples, by_samples_size, lam;
 
   TSA_KERNEL_FN void start(Lanes& lanes, const Value& largest) {
@@ -127,7 +129,8 @@ struct SmootherResponse {
   TSA_KERNEL_FN void down(Lanes& lanes, const Point& point, Kept& kept, Scratch& s,
                           SmootherOptions options) {
     filter.read(lanes, point, s, options.is_scaled);
-    // A y without weight changes no z, but its weight has a gradient.
+    // A finite y is kept even if its weight is 0: it changes no z, but the gradient of that weight
+    // depends on it.
     find_finite(lanes, point.y, s);
     lanes.select(s.y, s.mask, point.y, s.y);
     lanes.copy(lam, s.lam);
@@ -178,7 +181,8 @@ struct SmootherResponse {
   }
 
   // Scaling lam and all weights alike changes nothing, so the gradient of lam also follows from
-  // those of the weights. Either sum can cancel to nothing, so this takes the one of smaller terms.
+  // those of the weights. Either sum can lose its digits to cancellation, so this takes the one
+  // whose terms are smaller.
   TSA_KERNEL_FN void total(Lanes& lanes, Value& gradient, Scratch& s) {
     lanes.reciprocal(s.inverse, lam);
     lanes.mul(by_samples, by_samples, s.inverse);
@@ -246,7 +250,8 @@ struct SmootherResponse {
   }
 };
 
-// The total is sum(weight (z - y)^2) / (n - trace(H))^2, for n samples and z = H y.
+// The job that scores a lam by generalised cross-validation. Its total is sum(weight (z - y)^2) /
+// (n - trace(H))^2, for n samples and z = H y.
 //
 // Imagine noise of variance 1 / weight on each sample, and none on the penalties. Then n - trace(H)
 // is the sum over the rests of weight times variance. The numerator is the variance of one
@@ -259,7 +264,8 @@ struct SmootherScore {
   using Point = typename Filter::Point;
   static constexpr SmootherJob kJob = SmootherJob::kScore;
   static constexpr int kWords = kept_words(kJob, Order);
-  // After the window's equations come the one that is passing through, and the combination.
+  // Indices into `covariances`. The window's equations come first, then the penalty or sample that
+  // is being rotated in, and then the combination of the rests.
   static constexpr int kPassing = Order, kCombination = Order + 1;
 
   struct Kept {

@@ -10,8 +10,8 @@ namespace tsa {
 struct LevelTile {
   enum Kind : int32_t {
     kWide,        // rows of one level
-    kRowPiece,    // entries of a row that has more, its diagonal among them
-    kThinLevels,  // rows that may use one another
+    kRowPiece,    // part of a row too long for a tile; a later tile has the diagonal
+    kThinLevels,  // rows of several small levels, which may depend on one another
     kEnd
   };
 
@@ -20,8 +20,8 @@ struct LevelTile {
   int32_t solved;  // rows before this are solved, and the tile uses no others but its own
 };
 
-// `Schedule` has level_start(level) and row_start(row). Levels with less than `WideWork`, which
-// must not exceed a tile's, are better solved one row at a time.
+// `Schedule` has level_start(level) and row_start(row). A level with less work than `WideWork` is
+// thin, and is better solved one row at a time. `WideWork` must not exceed the work of a tile.
 template <class Schedule, int32_t WideWork>
 class LevelTiles {
  public:
@@ -82,7 +82,7 @@ class LevelTiles {
 
   // Stops at a wide level or a full tile, and returns the row there.
   TSA_KERNEL_FN int32_t pass_thin_levels(int64_t work, int64_t full) {
-    int32_t step = 32;  // many levels at once save most reads along a chain
+    int32_t step = 32;  // passing many levels at once saves most reads when all are tiny
     while (step > 0 && level_ < split_.end_level && work + WideWork <= full) {
       const int32_t next = step < split_.end_level - level_ ? level_ + step : split_.end_level;
       const int64_t next_work = work_before(start_of(next));

@@ -6,14 +6,15 @@
 
 namespace tsa {
 
-constexpr int32_t kSolveRowWork = 4;  // what a row counts for, in entries
+constexpr int32_t kSolveRowWork = 4;  // a row costs as much work as this many entries
 
 struct SolveSplit {
   int32_t first_level, end_level;
-  int32_t parts;  // of the rows; above 1 only for a single level
+  int32_t parts;  // how many cores share the rows; above 1 only if the launch has one level
   int32_t tile_work;
 
-  // On the host. Rows can be shared only with a launch for each level, so only if those are few.
+  // The split of the first launch, for the host. Cores can wait for one another only between
+  // launches, so sharing rows takes a launch for each level, and pays only if the levels are few.
   static SolveSplit first(int32_t rows, int32_t nnz, int32_t levels, int32_t tile_work,
                           int64_t cores_per_task) {
     constexpr int32_t kMostLaunches = 8;

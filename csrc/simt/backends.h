@@ -1,9 +1,9 @@
 // The families that have SIMT kernels, for csrc/cuda/ and csrc/npu/ to register.
 #pragma once
 
-#include "csrc/banded.h"
-#include "csrc/banded_smoother.h"
-#include "csrc/sparse.h"
+#include "csrc/banded/ops.h"
+#include "csrc/banded/smoother_ops.h"
+#include "csrc/sparse/product_ops.h"
 
 namespace tsa::simt {
 

@@ -26,7 +26,8 @@ class Launcher {
     return blocks(at::ceil_div<int64_t>(warps, per_block), per_block * kWarp, blocks_per_core);
   }
 
-  // If there are too many, fewer blocks take an equal number of turns.
+  // A grid for `count` blocks of work. If that is more than the cores may have, it has fewer
+  // blocks, each of which loops over about equally many.
   Grid blocks(int64_t count, int64_t threads, int64_t blocks_per_core = kAnyNumber) const {
     const int64_t turns =
         at::ceil_div<int64_t>(count, cores_ * std::min(blocks_per_core, blocks_per_core_));
@@ -53,7 +54,8 @@ class Launcher {
   std::function<void(std::function<void(void* stream)>)> queue_;
 };
 
-// The tensor in a storage format that its strides describe. Particular to the device.
+// Converts the tensor, if needed, to a storage format that its strides describe, since an NPU also
+// has tiled formats. Each device defines this.
 at::Tensor addressable(const at::Tensor& tensor);
 
 // 0 for an undefined tensor.

@@ -1,5 +1,6 @@
 """Derivatives, vmap, compilation and autocast of the banded functions."""
 
+import io
 import math
 
 import pytest
@@ -10,6 +11,7 @@ from support import (
     assert_compiled_once,
     kernel_calls,
     leaves,
+    message_of,
     on,
     opcheck,
     ops,
@@ -236,3 +238,67 @@ def test_a_determinant_takes_the_zero_gradient_of_a_sign(device):
     d = torch.full((5,), 3.0, device=device, requires_grad=True)
     tsa.factor_banded([1, d, 1]).slogdet()[1].sgn().backward()
     assert d.grad.cpu().tolist() == [0] * 5
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("k, periodic", [(0, False), (1, True), (2, False)])
+@pytest.mark.parametrize("strategy", ["reverse-mode", "forward-mode"])
+def test_vectorised_jacobians_and_hessians(kind, k, periodic, strategy, device):
+    """These go through `is_grads_batched`, and torch's older vmap."""
+    functional = torch.autograd.functional
+    given = (*random_bands(k, 5, 1), uniform(5, 2))
+    mine, theirs = ours(kind, periodic), reference(kind, periodic)
+    moved, exact = tuple(on(device, *given)), tuple(map(wide, given))
+
+    jacobians = functional.jacobian(mine, moved, vectorize=True, strategy=strategy)
+    hessians = functional.hessian(
+        lambda *args: mine(*args).pow(3).sum(),
+        moved,
+        vectorize=True,
+        outer_jacobian_strategy=strategy,
+    )
+
+    for got, wanted in zip(jacobians, functional.jacobian(theirs, exact), strict=True):
+        assert_close(got, wanted, ulps=300)
+    expected = functional.hessian(lambda *args: theirs(*args).pow(3).sum(), exact)
+    assert_close(
+        *(torch.cat([t.flatten() for row in h for t in row]) for h in (hessians, expected)),
+        ulps=300,
+    )
+
+
+@pytest.mark.parametrize("periodic", [False, True])
+def test_a_factor_moves_with_its_gradients_and_says_what_it_is(periodic, device):
+    (d,), b = leaves([uniform(3, 6, low=3, high=4)]), uniform(3, 6)
+    factor = tsa.factor_banded([-1, d.half(), 0.1], periodic=periodic)
+    assert factor.to("cpu") is factor
+
+    moved = factor.to(device, torch.float32)
+
+    assert (moved.shape, moved.dtype, moved.device.type) == ((3, 6, 6), torch.float32, device)
+    assert f"shape=(3, 6, 6), bands=3, dim=-1, periodic={periodic}" in repr(moved)
+    expected = tsa.solve_banded([-1, d.half().float(), 0.1], b, periodic=periodic)
+    x = moved.solve(b.to(device))
+    assert_close(x, expected)
+    assert_close(*(torch.autograd.grad(t.sum(), d)[0].half() for t in (x, expected)))
+    assert factor.to(device).solve(b.half().to(device)).dtype == torch.float16
+    assert "has dtype torch.int32" in message_of(NotImplementedError, factor.to, torch.int32)
+
+
+def test_slogdet_names_its_results_in_compiled_and_exported_code(device, backend):
+    class Model(torch.nn.Module):
+        def forward(self, d):
+            result = tsa.factor_banded([1, d, 1]).slogdet()
+            return result, result.sign * result.logabsdet.exp()
+
+    d = torch.tensor([-2.0, 3], device=device)
+    exported = torch.export.export(Model(), (d,))
+    torch.export.save(exported, io.BytesIO())
+    for model in (
+        Model(),
+        torch.compile(Model(), backend=backend, fullgraph=True),
+        exported.module(),
+    ):
+        (sign, _), determinant = model(d)
+        assert sign == -1
+        assert_close(determinant, -7.0)

@@ -23,10 +23,10 @@ def test_algo(system):
 def test_shapes(system):
     ds, dl, d, du, dw, b = system
     assert message_of(ValueError, gpsv, ds[2:], dl, d, du, dw, b) == (
-        """gpsv_interleaved_batch: ds has shape [2, 3] but b has [4, 3]; both must be [m, *batch], with one rank and one m"""
+        """gpsv_interleaved_batch: ds has shape [2, 3] but b has [4, 3]; both must be [m, *batch], with equally many axes and one m"""
     )
     assert message_of(ValueError, gpsv, ds, dl[:, 0], d, du, dw, b) == (
-        """gpsv_interleaved_batch: dl has shape [4] but b has [4, 3]; both must be [m, *batch], with one rank and one m"""
+        """gpsv_interleaved_batch: dl has shape [4] but b has [4, 3]; both must be [m, *batch], with equally many axes and one m"""
     )
     assert message_of(ValueError, gpsv, ds, dl, d, du[:, :2], dw, b) == (
         """gpsv_interleaved_batch: du has shape [4, 2]; its batch axis 1 must have size 1 or 3, as in the other arguments"""

@@ -265,7 +265,9 @@ def test_a_batch_of_cotangents(device):
     expected = torch.func.jacrev(dense_smooth, 1)(y, wide(lam), weights)
     y, lam, weights = on(device, y, lam, weights)
     assert_close(torch.func.jacrev(whittaker, 1)(y, lam, weights), expected, ulps=300)
-    jacobian = torch.autograd.functional.jacobian(lambda lam: whittaker(y, lam, weights), lam)
+    jacobian = torch.autograd.functional.jacobian(
+        lambda lam: whittaker(y, lam, weights), lam, vectorize=True
+    )
     assert_close(jacobian, expected, ulps=300)
 
 

@@ -19,8 +19,8 @@ from torch.distributed.tensor import DeviceMesh, DTensor, Partial, Replicate, di
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from torch_sparse_ascend._sharding import gathered
-from torch_sparse_ascend._versions import HAS_SECOND_DERIVATIVES_OF_DTENSORS
+from torch_sparse_ascend._core.axes import gathered
+from torch_sparse_ascend._core.torch_private import HAS_SECOND_DERIVATIVES_OF_DTENSORS
 
 MESHES = {"2": [0, 1], "3": [0, 1, 2], "2x2": [[0, 1], [2, 3]]}
 TIMEOUT_S = 240

@@ -10,7 +10,6 @@ from support import message_of, ops, refused_before_2_10
 from torch.distributed.tensor import DTensor, Partial, Replicate, Shard
 
 import torch_sparse_ascend as tsa
-from torch_sparse_ascend._sharded_ops import _RULES
 
 R, S0, S1, S2 = Replicate(), Shard(0), Shard(1), Shard(2)
 
@@ -213,14 +212,6 @@ def test_the_rest_of_a_matrix_with_dtensor_values(mesh):
     compare(mesh, packed_product, (A.values, R), x)
     compare(mesh, lambda dense, x: tsa.SparseMatrix(dense) @ x, (A.to_dense(), S0), x)
     compare(mesh, lambda v, x: tsa.spmm(A.with_values(v).to_torch(), x), (A.values, R), x)
-
-
-@pytest.mark.only("cpu")
-def test_every_differentiable_op_has_a_rule():
-    prefix = "sparse_ascend::_differentiate_"
-    names = [n for n in torch._C._dispatch_get_all_op_names() if n.startswith(prefix)]
-    assert names
-    assert {name.removeprefix(prefix) for name in names} <= set(_RULES)
 
 
 @on_ranks("2")

@@ -9,8 +9,9 @@ from ranks import collectives, compare, local_calls, names, on_ranks, spread, wh
 from support import ROOT, message_of, saved
 from torch.distributed.tensor import DTensor, Partial, Replicate, Shard
 
-from torch_sparse_ascend import RowShardedMatrix, _row_sharded_matrix, factor_banded
-from torch_sparse_ascend._row_sharded_plan import find_needed, shard_range
+from torch_sparse_ascend import RowShardedMatrix, factor_banded
+from torch_sparse_ascend._distributed import row_sharded_matrix
+from torch_sparse_ascend._distributed.halo import find_needed, shard_range
 
 R, S0, S1 = Replicate(), Shard(0), Shard(1)
 EXCHANGE = "all_to_all_single"
@@ -71,7 +72,7 @@ def test_products_and_gradients_match_one_process(mesh):
 @on_ranks("2", "3")
 def test_the_transposed_product_as_accelerators_do_it(mesh):
     with pytest.MonkeyPatch.context() as patch, local_calls() as calls:
-        patch.setattr(_row_sharded_matrix, "_DEVICES_THAT_ADD_IN_ORDER", ())
+        patch.setattr(row_sharded_matrix, "_DEVICES_THAT_ADD_IN_ORDER", ())
         for size in (7, 11), (8, 1), (0, 3):
             for shape, placed in ([None], S0), ([2, None, 3], S1):
                 check_products(mesh, size, shape, placed)
@@ -162,12 +163,12 @@ def stencil_entries(side, boxes):
 def test_only_the_needed_entries_travel(mesh):
     ranks, n = mesh.size(), 6**3
     row, col = stencil_entries(6, [ranks, 1, 1])
-    with collectives() as planning:
+    with collectives() as building:
         A, _ = own_part(row, col, torch.ones(len(row)), (n, n), mesh)
     is_inner = 0 < mesh.get_local_rank() < ranks - 1
     face = formulas["stencil"](6, [ranks if is_inner else 2, 1, 1])
     assert A.traffic == (face, face)
-    assert planning == [("all_reduce", 3), (EXCHANGE, ranks), (EXCHANGE, face)]
+    assert building == [("all_reduce", 3), (EXCHANGE, ranks), (EXCHANGE, face)]
 
     for matrix in A, A.T:
         x = spread(torch.ones(n, 5), mesh, S0).requires_grad_()
@@ -191,7 +192,7 @@ def test_nothing_has_the_global_size(mesh):
 
 @pytest.mark.only("cpu")
 @pytest.mark.parametrize("ranks", [2**power for power in range(3, 11)])
-def test_calculated_traffic_is_that_of_the_plan(ranks):
+def test_calculated_traffic_is_that_of_the_halo(ranks):
     def received(row, col, n):
         blocks = col[row.argsort()].split((row // (n // ranks)).bincount().tolist())
         return [len(find_needed(block, n, rank, ranks)[0]) for rank, block in enumerate(blocks)]
@@ -208,7 +209,7 @@ def test_calculated_traffic_is_that_of_the_plan(ranks):
 
 @pytest.mark.only("cpu")
 def test_documented_traffic_is_the_calculated_one():
-    assert formulas["table"]() in (ROOT / "docs/distributed.md").read_text()
+    assert formulas["table"]() in (ROOT / "docs/using/distributed.md").read_text()
 
 
 @on_ranks("3")

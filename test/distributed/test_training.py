@@ -13,7 +13,7 @@ from torch.distributed.tensor import Replicate, Shard
 from torch.nn.parallel import DistributedDataParallel
 
 import torch_sparse_ascend as tsa
-from torch_sparse_ascend._versions import IS_BEFORE_2_10
+from torch_sparse_ascend._core.torch_private import IS_BEFORE_2_10
 
 R, S0, S1 = Replicate(), Shard(0), Shard(1)
 
@@ -197,6 +197,8 @@ def test_example():
 
 @pytest.mark.only("cpu")
 def test_documentation(tmp_path):
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/distributed.md").read_text(), re.S)
+    blocks = re.findall(
+        r"```python\n(.*?)```", (ROOT / "docs/using/distributed.md").read_text(), re.S
+    )
     (tmp_path / "page.py").write_text("\n".join([*blocks, "os._exit(0)"]))  # as in the example
     torchrun(tmp_path / "page.py")

@@ -11,7 +11,7 @@ from support import assert_close, kernel_calls, leaves, message_of, on, opcheck,
 from torch._inductor.utils import run_and_get_code
 
 import torch_sparse_ascend as tsa
-from torch_sparse_ascend._versions import IS_BEFORE_2_10
+from torch_sparse_ascend._core.torch_private import IS_BEFORE_2_10
 
 PLANS = {operator.add: tsa.SumPlan, operator.matmul: tsa.ProductPlan}
 planned = pytest.mark.parametrize("operation", PLANS, ids=lambda operation: operation.__name__)
@@ -252,8 +252,11 @@ def test_without_a_plan_compiled_code_falls_back_to_eager(device, backend):
 def test_opcheck():
     A, B = drawn(6, 6, "cpu", 2, form="sorted"), drawn(6, 6, "cpu", form="shuffled")
     values, total = leaves([A.values, B.values]), tsa.SumPlan(A, B)._analysis
-    opcheck(ops._add_entries.default, (*values, total.sources, *total.places))
-    opcheck(ops._sampled_product.default, (*values, *tsa.ProductPlan(A, B)._analysis.patterns))
+    opcheck(ops._add_entries.default, (*values, list(total.places), False))
+    result, of_a, of_b = tsa.ProductPlan(A, B)._analysis
+    opcheck(
+        ops._multiply_entries.default, (*values, of_a.encoded() + of_b.encoded() + result.encoded())
+    )
 
 
 @pytest.mark.parametrize("form", ["sorted", "repeats"])

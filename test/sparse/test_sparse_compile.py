@@ -5,7 +5,7 @@ from support import assert_close, assert_compiled_once, leaves, on, opcheck, ops
 from torch._dynamo.testing import CompileCounterWithBackend
 
 import torch_sparse_ascend as tsa
-from torch_sparse_ascend._versions import EXPORT_TRACES_ARGUMENTS_AS_GIVEN
+from torch_sparse_ascend._core.torch_private import EXPORT_TRACES_ARGUMENTS_AS_GIVEN
 
 
 def matrix(device, rows=7, columns=7):
@@ -25,7 +25,7 @@ def test_schemas():
     )
 
 
-@pytest.mark.parametrize("op", ["spmv", "spmm", "sddmm", "_planned_spmm"])
+@pytest.mark.parametrize("op", ["spmv", "spmm", "sddmm", "_matrix_product"])
 def test_has_its_own_kernels(op, device):
     for key in ("Meta", "Autograd", torch._C._dispatch_key_for_device(device)):
         assert torch._C._dispatch_has_kernel_for_dispatch_key(f"sparse_ascend::{op}", key)
@@ -39,7 +39,7 @@ def test_opcheck(device):
     opcheck(ops.spmv.default, (*arrays, values, (5, 4), *leaves([y.T])), {"transpose": True})
     opcheck(ops.sddmm.default, (*arrays, y, *leaves([x.mT])))
     A = tsa.SparseMatrix.from_csr(*arrays, values, (5, 4)).packed()
-    opcheck(ops._planned_spmm.default, (values, x, *A._rows, *A._columns))
+    opcheck(ops._matrix_product.default, (values, x, A._pattern.encoded()))
 
 
 @pytest.mark.parametrize("packed", [False, True])
@@ -110,7 +110,7 @@ def test_export_takes_a_matrix(strict, device):
     program = torch.export.export(Layer(), (example, x), strict=strict).run_decompositions()
 
     calls = [node.target for node in program.graph.nodes if node.op == "call_function"]
-    assert calls == [ops._planned_spmm.default]
+    assert calls == [ops._matrix_product.default]
     other = A.with_values(A.values * 2)
     assert_close(program.module()(other, x), other.T @ x)
 

@@ -151,7 +151,7 @@ def test_python_functions(arguments):
         """SparseMatrix product: x has shape [5, 3]; on the left it must be [*, 2], to match the matrix's rows"""
     )
     assert message_of(ValueError, tsa.spmm, A, x) == (
-        """spmm: x has shape [3]; it must be [*, 3, n]"""
+        """spmm: x has shape [3]; it must be [*, 3, n]. For a vector, use spmv"""
     )
     assert message_of(ValueError, tsa.spmv, A, x, x[:1]) == (
         """spmv: y has shape [1]; it must be [*, 2], like the product"""

@@ -200,9 +200,11 @@ def test_a_plan_compiles_and_exports(repeats, device, backend):
 
 def test_opcheck(device):
     A = solvable(6, device, repeats=False)
-    own, other = tsa.SolvePlan(A, upper=True)._analysis.schedules
+    analysis = tsa.SolvePlan(A, upper=True)._analysis
     operands = leaves([A.values, uniform(6, 2).to(device)])
-    opcheck(ops._scheduled_solve.default, (*operands, False, *own, *other))
+    opcheck(
+        ops._sparse_solve.default, (*operands, [*analysis.own, *analysis.of_transpose], True, False)
+    )
 
 
 @pytest.mark.parametrize("repeats", [False, True])
@@ -252,3 +254,14 @@ def test_an_infinite_complex_pivot_gives_zero(columns):
     A = tsa.SparseMatrix(torch.tensor([torch.inf, 1], dtype=torch.complex64).diag())
     x = A.solve_triangular(torch.ones(2, columns, dtype=A.dtype), upper=False)
     assert x.tolist() == [[0] * columns, [1] * columns]
+
+
+@pytest.mark.only("cpu")
+@pytest.mark.parametrize("unit", [False, True])
+def test_gradients_change_no_bit_of_a_solve_without_a_plan(unit):
+    A, b = solvable(40, "cpu", repeats=False).coalesce(), uniform(40)
+    values, learned = leaves([A.values, b])
+    x = A.solve_triangular(b, upper=True, unitriangular=unit)
+    assert torch.equal(
+        A.with_values(values).solve_triangular(learned, upper=True, unitriangular=unit), x
+    )

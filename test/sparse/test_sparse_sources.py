@@ -13,7 +13,7 @@ from support import assert_close, leaves, message_of, ops, saved, uniform, wide
 from torch.utils.checkpoint import checkpoint
 
 import torch_sparse_ascend as tsa
-from torch_sparse_ascend._versions import IS_BEFORE_2_10
+from torch_sparse_ascend._core.torch_private import IS_BEFORE_2_10
 
 S = tsa.SparseMatrix
 OLD, NEW = torch.tensor([[1.0, 2], [0, 3]]), torch.tensor([[5.0, 0], [6, 7]])
@@ -194,6 +194,16 @@ def test_any_source_can_be_saved():
         # and does so always in early releases, and from 2.14 on for weights_only=True.
         options = {"map_location": "meta", "weights_only": torch.__version__ < "2.14"}
         assert IS_BEFORE_2_10 or torch.load(saved(S(W)), **options).shape == (2, 2)
+
+
+@on_cpu
+@pytest.mark.parametrize("layout", ["bsr", "bsc"])
+def test_saved_with_its_block_source_a_matrix_notices_changes_to_it(layout):
+    W = in_layout(OLD, layout)
+    twin, twins_source = torch.load(saved([S(W), W]))
+    assert torch.equal(twin @ X, OLD @ X)
+    twins_source.values().mul_(2)
+    assert_new_or_raises(lambda: twin @ X, 2 * OLD @ X)
 
 
 class Holder(torch.nn.Module):

@@ -9,7 +9,7 @@ from torch import Tensor
 
 import torch_sparse_ascend as tsa
 
-from .._native import ops
+from .._core.native import ops
 from . import stock
 
 

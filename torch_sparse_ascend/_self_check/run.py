@@ -1,7 +1,6 @@
 """Checks every op, and its gradients, on every device against float64, and times it."""
 
 import argparse
-import importlib.metadata
 import platform
 import sys
 import time
@@ -12,7 +11,9 @@ from statistics import median
 import torch
 from torch import Tensor
 
-from .._native import ops
+from .. import __version__
+from .._core.native import ops
+from .._core.torch_private import has_kernel
 from .cases import FAMILIES, Case, Draw
 
 # The largest error allowed, relative to the largest entry, in units of the dtype's epsilon.
@@ -33,7 +34,7 @@ def _find_devices() -> Iterator[torch.device]:
     if "torch_npu" in sys.modules:
         versions.insert(1, f"torch_npu {sys.modules['torch_npu'].__version__}")
     print(
-        f"torch_sparse_ascend {importlib.metadata.version('torch_sparse_ascend')}",
+        f"torch_sparse_ascend {__version__}",
         *versions,
         sep=", ",
     )
@@ -43,9 +44,7 @@ def _find_devices() -> Iterator[torch.device]:
     for kind in ("npu", "cuda"):
         module = getattr(torch, kind, None)
         count = module.device_count() if module else 0
-        if not torch._C._dispatch_has_kernel_for_dispatch_key(
-            "sparse_ascend::spmv", _DISPATCH_KEYS[kind]
-        ):
+        if not has_kernel(ops.spmv.default, _DISPATCH_KEYS[kind]):
             print(f"{kind}: back end not built; devices found: {count}")
             continue
         print(f"{kind}: back end built; devices found: {count}")

@@ -1,4 +1,5 @@
-// Copies between a storage type and its compute type. at::vec::convert takes float16 one by one.
+// Copies between a storage type and its compute type. at::vec::convert is not used, because it
+// converts float16 one number at a time.
 #pragma once
 
 #include <ATen/cpu/vec/functional.h>
@@ -17,7 +18,7 @@ TSA_KERNEL_FN void convert(const From* from, To* to, int64_t count) {
   if constexpr (std::is_same_v<From, To>) {
     // Nothing to convert.
   } else if constexpr (c10::is_reduced_floating_point_v<From>) {
-    // On aarch64 it is load_to_float that goes one by one, and the copy below that vectorises.
+    // On aarch64 load_to_float is not vectorised, but the std::copy below is, so that does it all.
 #ifndef __aarch64__
     for (Vectorized<float> wide; i + kFloats <= count; i += kFloats) {
       at::vec::load_to_float(from + i, wide);
@@ -34,7 +35,7 @@ TSA_KERNEL_FN void convert(const From* from, To* to, int64_t count) {
   std::copy(from + i, from + count, to + i);
 }
 
-// Width numbers in their compute type.
+// Loads `Width` numbers and converts them to their compute type.
 template <int Width, class Stored>
 TSA_KERNEL_FN Pack<at::opmath_type<Stored>, Width> load_wide(const Stored* data) {
   if constexpr (!c10::is_reduced_floating_point_v<Stored>) {

@@ -1,17 +1,17 @@
+// The kernels of csrc/cpu/copy.h: a flat copy that converts, and a blocked one that transposes.
 #include "csrc/cpu/copy.h"
 
 #include "csrc/cpu/kernels/convert.h"
 #include "csrc/cpu/kernels/matrix.h"
 #include "csrc/cpu/parallel.h"
+#include "csrc/cpu/tuning.h"
 
 namespace tsa::cpu {
 namespace {
 
-constexpr int64_t kGrainElements = 16384;
-
 template <class From, class To>
 void copy_as(const Strided& from, const Strided& to, int64_t count) {
-  parallel_for(0, count, 2 * kGrainElements, [&](int64_t begin, int64_t end) {
+  parallel_for(0, count, 2 * tuning::kCopiedPerThread, [&](int64_t begin, int64_t end) {
     const int64_t stride = from.row_stride;
     const From* __restrict source = static_cast<const From*>(from.data) + begin * stride;
     To* __restrict target = static_cast<To*>(to.data) + begin;
@@ -35,21 +35,23 @@ void copy_line<Isa::CPU_CAPABILITY>(const Strided& from, const Strided& to, int6
 
 template <>
 void copy_matrices<Isa::CPU_CAPABILITY>(const BatchLayout& layout, int64_t columns) {
-  constexpr int64_t kBlock = 128;
-  const int64_t down = at::divup(layout.m, kBlock), across = at::divup(columns, kBlock);
-  const int64_t grain = kGrainElements / (std::min(layout.m, kBlock) * std::min(columns, kBlock));
+  const int64_t down = at::divup(layout.m, tuning::kCopyBlock),
+                across = at::divup(columns, tuning::kCopyBlock);
+  const int64_t grain = tuning::kCopiedPerThread / (std::min(layout.m, tuning::kCopyBlock) *
+                                                    std::min(columns, tuning::kCopyBlock));
   with_compute_type(layout.dtype, [&]<class T>() {
     parallel_for(
         0, layout.groups * layout.lanes * down * across, grain, [&](int64_t begin, int64_t end) {
           for (int64_t task = begin; task < end; ++task) {
-            const int64_t item = task / across / down, row = task / across % down * kBlock,
-                          column = task % across * kBlock;
+            const int64_t item = task / across / down,
+                          row = task / across % down * tuning::kCopyBlock,
+                          column = task % across * tuning::kCopyBlock;
             const auto block = [&](int index) {
               return matrix_of<T>(layout.at(index, item / layout.lanes, item % layout.lanes))
                   .from(row, column);
             };
-            copy_matrix(block(0), block(1), std::min(kBlock, layout.m - row),
-                        std::min(kBlock, columns - column));
+            copy_matrix(block(0), block(1), std::min(tuning::kCopyBlock, layout.m - row),
+                        std::min(tuning::kCopyBlock, columns - column));
           }
         });
   });

@@ -1,7 +1,7 @@
 // A strided view of a matrix, and copies between any two.
 #pragma once
 
-#include "csrc/batch_layout.h"
+#include "csrc/core/batch_layout.h"
 #include "csrc/cpu/kernels/simd.h"
 
 namespace tsa::cpu {
@@ -55,7 +55,8 @@ TSA_KERNEL_FN void shuffle_round(Vector* block, std::integer_sequence<int, Lane.
   for (int i = 0; i < kWidth; ++i) block[i] = shuffled[i];
 }
 
-// Zips within 16-byte parts and then unzips the parts, as those shuffles are the cheap ones.
+// Transposes a square of `Width` vectors. It interleaves lanes within 16-byte parts and then
+// rearranges whole parts, because those two kinds of shuffle are the cheap ones.
 template <int Width, class T>
 TSA_KERNEL_FN void transpose_registers(Pack<T, Width>* block) {
   static constexpr int kPart = std::min<int>(Width, 16 / sizeof(T)), kParts = Width / kPart;

@@ -10,7 +10,7 @@
 
 #include "csrc/portable/portable.h"
 
-// For lambdas that pass vectors in registers.
+// Forces a lambda inline, so that the vectors that it takes and returns stay in registers.
 #define TSA_INLINE __attribute__((always_inline))
 
 namespace tsa::cpu {
@@ -33,7 +33,7 @@ using RealOf = typename c10::scalar_value_type<T>::type;
 template <class T>
 constexpr int kRealsIn = sizeof(T) / sizeof(RealOf<T>);
 
-// For moving numbers between lanes, a complex64 is one double.
+// The type as which a T is shuffled between lanes. A complex64 moves as one double.
 template <class T>
 using MovedAs = std::conditional_t<sizeof(T) == 8, double, T>;
 
@@ -50,14 +50,14 @@ struct PackOf<T, 1> {
 template <class T, int Width>
 using Pack = typename PackOf<T, Width>::type;
 
-// The listed lanes of a, or of b from the end of a on.
+// Picks the listed lanes from a and b, where the lanes of b are numbered after those of a.
 template <int... Lane, class Vector>
 TSA_KERNEL_FN Vector pick_lanes(Vector a, Vector b) {
   // A comparison has the type that the indices need: integers as wide as the lanes.
   return __builtin_shuffle(a, b, decltype(a == b){Lane...});
 }
 
-// Lane i takes lane `Source(i)`, numbered likewise.
+// Lane i of the result is lane `Source(i)` of a and b, numbered as in pick_lanes.
 template <auto Source, class Vector>
 TSA_KERNEL_FN Vector shuffle(Vector a, Vector b) {
   return [=]<int... I>(std::integer_sequence<int, I...>) TSA_INLINE {
@@ -130,7 +130,7 @@ TSA_KERNEL_FN T reduce_lanes(const Vector& pack, Combine combine = {}) {
   }
 }
 
-// Each width takes what it can, and leaves the rest to half that width.
+// Uses vectors of `Width` while they fit, and leaves the remainder to half that width.
 template <int Width, class T>
 TSA_KERNEL_FN T dot(const T* a, const T* b, int64_t count, Pack<T, Width> sum) {
   for (; count >= Width; count -= Width, a += Width, b += Width)
@@ -147,7 +147,7 @@ TSA_KERNEL_FN T dot(const T* a, const T* b, int64_t count) {
   return dot<kFullWidth<T>>(a, b, count, Pack<T, kFullWidth<T>>{});
 }
 
-// out += factor x, likewise.
+// out += factor x, with the remainder handled as in `dot`.
 template <int Width, class T>
 TSA_KERNEL_FN void add_scaled(T* out, T factor, const T* x, int64_t count) {
   for (; count >= Width; count -= Width, out += Width, x += Width)

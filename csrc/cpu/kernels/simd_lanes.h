@@ -3,8 +3,8 @@
 
 #include <ATen/cpu/vec/vec.h>
 
+#include "csrc/core/versions.h"
 #include "csrc/cpu/kernels/simd.h"
-#include "csrc/versions.h"
 
 namespace tsa::cpu {
 inline namespace CPU_CAPABILITY {
@@ -63,7 +63,8 @@ struct SimdLanes {
   static TSA_KERNEL_FN void square(Real& d, Real x) { d = x * x; }
   static TSA_KERNEL_FN void add_square(Real& d, Real x) { add_product(d, x, x); }
   static TSA_KERNEL_FN void magnitude(Real& d, Real x) { d = x.abs(); }
-  // One instruction, unlike at::vec::maximum; a NaN reaches the result by other routes.
+  // This is one instruction, unlike at::vec::maximum. It may drop a NaN, which is harmless: the NaN
+  // still reaches the result through the other arithmetic.
   static TSA_KERNEL_FN void max(Real& d, Real x, Real y) { d = at::vec::clamp_min(x, y); }
   static TSA_KERNEL_FN void rsqrt(Real& d, Real x) { d = Real(1) / x.sqrt(); }
   static TSA_KERNEL_FN void at_least(Mask& d, Real x, Number number) { d = x >= Real(number); }
@@ -106,7 +107,7 @@ struct SimdLanes {
     keep(d.im, mask, 0);
   }
 
-  // Either.
+  // Real or complex numbers.
   static TSA_KERNEL_FN Value broadcast(Scalar x) {
     if constexpr (kIsComplex) {
       return {Real(x.real()), Real(x.imag())};

@@ -1,8 +1,8 @@
 // The SIMT kernels on the 950.
-#include "csrc/npu/banded.h"
+#include "csrc/npu/banded/launches.h"
 #include "csrc/npu/launch.h"
 #include "csrc/simt/backends.h"
-#include "csrc/simt/kernels/banded.h"
+#include "csrc/simt/banded/kernels/arguments.h"
 #include "csrc/simt/launch.h"
 
 namespace tsa::simt {
@@ -18,7 +18,8 @@ at::Tensor addressable(const at::Tensor& tensor) { return npu::in_plain_format(t
 
 namespace {
 
-// A window that is too wide for a thread's registers still fits UB, where vector kernels keep it.
+// Narrow bands use the SIMT kernels. A window that is too wide for a thread's registers still fits
+// UB, so wider bands use the vector kernels, which keep it there.
 const banded::Backend& backend_for(int64_t bands) {
   return bands / 2 <= kMaxNarrowWidth ? banded_backend() : npu::vector_backend();
 }

@@ -5,7 +5,7 @@
 
 namespace tsa::simt {
 
-// Each block has `SharedCount` elements on chip.
+// The base of every kernel. Each block gets `SharedCount` elements of shared memory.
 template <class KernelArgs, class SharedElement = uint32_t, int SharedCount = 1>
 struct Kernel {
   using Args = KernelArgs;
@@ -65,14 +65,16 @@ TSA_KERNEL_FN Complex<Number> exchange(Complex<Number> value, int lane_mask) {
   return {exchange(value.re, lane_mask), exchange(value.im, lane_mask)};
 }
 
-// Gives each of `team` adjacent threads their sum. The whole warp calls it, with one power of two.
+// Sums `value` over each `team` adjacent threads, and gives the sum to all of them. The whole warp
+// must call it with the same `team`, a power of two.
 template <class T>
 TSA_KERNEL_FN T team_sum(T value, int team) {
   for (int distance = 1; distance < team; distance *= 2) value = value + exchange(value, distance);
   return value;
 }
 
-// The upper half of a float's bits. bisheng may refuse its own type in a host function on Arm.
+// The upper half of a float's bits. bisheng's own bfloat16_t is not used, because on Arm that
+// compiler may refuse it in a host function.
 enum class BFloat16 : uint16_t {};
 
 // A stored number in the type that it computes in.

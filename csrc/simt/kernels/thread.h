@@ -1,4 +1,5 @@
-// All that differs between nvcc and bisheng. It is the first include of every SIMT kernel.
+// All that differs between nvcc and bisheng, the compiler for the Ascend 950. It is the first
+// include of every SIMT kernel.
 //
 // A kernel is a struct derived from `Kernel`, with `static void run(args, shared)`, and is started
 // by `launch`. The 950 sets the rules: no lambdas, STL or recursion; each pointer and each
@@ -28,7 +29,7 @@ using Half = __half;
 
 // Double precision, complex numbers, and a stack with room for the window of any bandwidth.
 constexpr bool kHasWideTypes = true, kHasDeepStack = true;
-// Registers that a sweep may fill with rows that it has not reached.
+// How many registers a sweep may spend on loading rows ahead of their use.
 constexpr int kLookaheadRegisters = 28;
 
 TSA_KERNEL_FN void sync_block() { __syncthreads(); }
@@ -40,7 +41,8 @@ TSA_KERNEL_FN T exchange(T value, int lane_mask) {
   return __shfl_xor_sync(~0u, value, lane_mask);
 }
 
-// The stream's next synchronisation fails. Unlike assert, no build option turns this off.
+// Stops the kernel on a false condition, so that the stream's next synchronisation fails. Unlike
+// assert, no build option turns this off.
 TSA_KERNEL_FN void stop_unless(bool condition) {
   if (!condition) __assert_fail("the sparse pattern is well formed", __FILE__, __LINE__, "");
 }
@@ -105,10 +107,11 @@ __simt_vf__ __launch_bounds__(Body::Args::kThreads) inline void run_threads(
   Body::run(*reinterpret_cast<TSA_ARGUMENT typename Body::Args*>(args), shared);
 }
 
-// Threads can take neither a struct nor the address of a local, so the arguments go through UB.
+// SIMT threads can be passed neither a struct nor the address of a local, so the arguments are
+// copied to on-chip memory (UB), and the threads get that address.
 template <class Body>
 __global__ __vector__ void simt_kernel(typename Body::Args args, uint32_t threads) {
-  // bisheng documents no memcpy for kernels.
+  // The copy goes word by word, because bisheng documents no memcpy for kernels.
   typedef uint64_t __attribute__((may_alias)) Word;
   static_assert(alignof(typename Body::Args) % sizeof(Word) == 0);
   constexpr int kWords = sizeof(args) / sizeof(Word);

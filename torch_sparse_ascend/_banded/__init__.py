@@ -1,0 +1,1 @@
+"""Banded solves, products and factors, and the smoother."""

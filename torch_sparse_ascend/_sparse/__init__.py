@@ -1,0 +1,3 @@
+"""Sparse matrices, with their products, sums and triangular solves."""
+
+from . import in_torch, pytree  # noqa: F401
