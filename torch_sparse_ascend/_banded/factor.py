@@ -264,7 +264,7 @@ def _slogdet(dtype: torch.dtype, factor: Tensor, bands: Sequence[Tensor]) -> Sig
 def _solve_axes(given: dict[str, Any]) -> tuple[dict[str, Axes], Axes]:
     """Unlike those of `solve_banded`, a factor's bands are in the layout of the ops."""
     operands, result = SOLVE_AXES(given)
-    return operands | {"bands": batch_after(1)}, result
+    return {**operands, "bands": batch_after(1)}, result
 
 
 register_result(SignAndLog)

@@ -1,10 +1,12 @@
 """The layout of the banded ops' operands, [m, *batch], as vmap and sharding see it."""
 
+from __future__ import annotations
+
 from typing import Any
 
 from torch import Tensor
 
-from .._core.axes import Axes, AxesRule, whole
+from .._core.axes import Axes, AxesRule, Label, whole
 from .._core.native import op_name
 from .._core.torch_private import Op
 
@@ -43,7 +45,7 @@ def systems(*names: str, is_batch_last: bool = False) -> AxesRule:
         count = max([1] + [tensor.dim() for tensor in tensors if isinstance(tensor, Tensor)])
         axis = given.get("dim", 0) % count - count
 
-        def around_dim(ndim: int) -> tuple[int | None, ...]:
+        def around_dim(ndim: int) -> tuple[Label, ...]:
             return tuple(None if a == axis else a + int(a < axis) for a in range(-ndim, 0))
 
         def axes_of(name: str) -> Axes:
@@ -52,7 +54,7 @@ def systems(*names: str, is_batch_last: bool = False) -> AxesRule:
             # A 1-D operand runs along dim, wherever that is, but lam broadcasts as in torch.
             return lambda ndim: whole(1) if ndim == 1 and name != "lam" else around_dim(ndim)
 
-        def batch_last(ndim: int) -> tuple[int | str | None, ...]:
+        def batch_last(ndim: int) -> tuple[Label, ...]:
             return batch_after(ndim - count + 1)(ndim)
 
         return {name: axes_of(name) for name in names}, batch_last if is_batch_last else around_dim

@@ -108,7 +108,7 @@ class _Pentadiagonal(_Solve):
         return self.op(*bands, b, transpose=transpose)
 
     def of_bands(self, arguments: Any) -> Any:
-        return arguments[: len(self.names)]
+        return [*arguments][: len(self.names)]
 
     def by_name(self, of_bands: MaybeTensors, of_b: Tensor) -> Gradients:
         return dict(zip(self.names, of_bands, strict=True), b=of_b)

@@ -30,7 +30,7 @@ from .layouts import BY_COLUMNS, check_layout, to_layout
 from .pattern import Orientation, Pattern, SortedOrientation
 from .product_ops import matrix_product_op
 from .solve import analyse_solve
-from .source_watch import Watch, can_be_copied, can_be_loaded, check_source, check_source_
+from .source_watch import Watch, can_be_copied, check_source, check_source_
 from .sources import take_apart
 
 # A Pattern, or the same as a plain pair, which is quicker to build.
@@ -562,7 +562,7 @@ class SparseMatrix(Saved):
             return state
         # In a file of a module, the matrix goes on belonging to its source. If that cannot go into
         # the file, the two must not share memory there.
-        is_kept = can_be_loaded(source)
+        is_kept = self._watch is not None and self._watch.goes_into_a_file()
         stored = values.detach() if is_kept else values.detach().clone()
         state["values"] = stored.requires_grad_(values.requires_grad)
         return state | {"source": source} if is_kept else state

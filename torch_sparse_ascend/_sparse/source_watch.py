@@ -31,6 +31,7 @@ class Watch:
     def __init__(self, source: Tensor) -> None:
         self.source: Tensor | None = source
         self._facts = source.shape, source.layout
+        self.is_held_elsewhere = True
         self._is_learned = source.requires_grad
         self._values = stored_values(source).detach()
         # The matrix has blocks in another order, so it has copied them too.
@@ -44,6 +45,15 @@ class Watch:
     def new_token(self) -> Tensor:
         return torch.tensor(self._key, device="cpu")
 
+    def goes_into_a_file(self) -> bool:
+        """Whether to save the source with the matrix, so that the two still belong together."""
+        source = self.source
+        if source is None or source.is_meta or source.is_sparse:
+            return source is not None and source.is_sparse
+        # torch may refuse to load compressed indices that are out of order or repeated.
+        indices = (array.cpu().contiguous() for array in index_arrays(source))
+        return self.is_held_elsewhere and ops._has_sorted_rows(*indices)
+
     def last_as_long_as(self, token: Tensor) -> None:
         """An exported graph holds the token and the source's values, but not the matrix."""
         weakref.finalize(token, lambda watch: None, self)
@@ -54,6 +64,7 @@ class Watch:
             return
         # Three references are this method's own: the attribute, the variable and the argument.
         is_ours_alone = sys.getrefcount(source) == 3 and is_held_only_by_python(source)
+        self.is_held_elsewhere = not is_ours_alone
         is_same, is_shared = (source.shape, source.layout) == self._facts, True
         if is_same:
             is_same, is_shared = ops._compare_source.default(source, self._values, self._copies)
@@ -71,13 +82,6 @@ class Watch:
 def can_be_copied(source: Tensor) -> bool:
     """torch can deep-copy only some kinds of sparse tensor."""
     return type(source) is Tensor and source.is_sparse and source.is_leaf
-
-
-def can_be_loaded(source: Tensor) -> bool:
-    """torch may refuse to load compressed indices that are out of order or repeated."""
-    if source.is_sparse or source.is_meta:
-        return source.is_sparse
-    return ops._has_sorted_rows(*(array.cpu().contiguous() for array in index_arrays(source)))
 
 
 def _check(token: Tensor) -> None:
