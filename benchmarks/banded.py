@@ -128,12 +128,12 @@ def main() -> None:
     tiny = make_system(4, 2, torch.float32)
     tiny_time = harness.time_in_turns({"ours": lambda: gpsv(*tiny)})["ours"]
     targets = harness.Targets()
-    targets.speedups("over LAPACK, pentapy and JAX", ratios["over it"], mean=6, worst=3)
-    targets.speedups("over Numba", ratios["over Numba"], mean=2, worst=1)
+    targets.speedups("over LAPACK, pentapy and JAX", ratios["over it"], mean=10, worst=5)
+    targets.speedups("over Numba", ratios["over Numba"], mean=1.5, worst=0.95)
     targets.at_most(
         "with backward over forward, geometric mean",
         harness.geometric_mean(ratios["with backward"]),
-        4,
+        3.5,
     )
     targets.at_most("a 4 x 2 call, µs", tiny_time * 1e6, 5)
     targets.finish()

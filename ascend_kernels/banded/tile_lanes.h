@@ -103,10 +103,11 @@ class TileLanes {
   TSA_KERNEL_FN void copy(Value d, Value x) { mul_number(d, x, 1); }
   TSA_KERNEL_FN void square(Value d, Value x) { mul(d, x, x); }
   TSA_KERNEL_FN void add_square(Value d, Value x) { add_product(d, x, x); }
-  TSA_KERNEL_FN void sub_product(Value d, Value x, Value y) {
+  TSA_KERNEL_FN void minus_product(Value d, Value a, Value x, Value y) {
     mul(product_, x, y);
-    sub(d, d, product_);
+    sub(d, a, product_);
   }
+  TSA_KERNEL_FN void sub_product(Value d, Value x, Value y) { minus_product(d, d, x, y); }
   TSA_KERNEL_FN void dot(Value d, Value a, Value x, Value b, Value y) {
     mul(d, a, x);
     add_product(d, b, y);

@@ -49,6 +49,9 @@ inline int64_t rotation_tiles(int64_t lower, int64_t upper) {
   return lower * (upper + 1) + lower * (lower - 1) / 2 + 3 * lower + upper + 2;
 }
 
+// The tiles of banded_eliminate.asc besides its pipe.
+inline int64_t elimination_tiles(int64_t k) { return (k + 1) * (k + 2) + 14; }
+
 // The fewest tiles with which a RowPipe can move this many words a step, some of them 16 bits wide.
 inline int64_t pipe_tiles(int64_t words, int64_t narrow_words) { return 2 * words + narrow_words; }
 
@@ -110,6 +113,8 @@ inline BlockTiling tile_blocks(const Device& device, int64_t m, int64_t batch, b
 
 extern "C" {
 
+void tsa_banded_eliminate(const SolveArrays& arrays, void* workspace, bool transpose,
+                          const SweepTiling& tiling, void* stream);
 void tsa_banded_solve(const SolveArrays& arrays, void* workspace, bool transpose,
                       const SweepTiling& tiling, void* stream);
 void tsa_banded_factor(const Bands& bands, BandedArray factor, const SweepTiling& tiling,

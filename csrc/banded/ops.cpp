@@ -27,41 +27,11 @@ Tensor factor(const Backend* backend, at::TensorList bands, c10::SymIntArrayRef 
   return out;
 }
 
-// The shape that the bands alone broadcast to, leaving out the axes along which all are expanded.
-c10::SymDimVector matrix_shape(at::TensorList bands) {
-  c10::SymDimVector shape(bands[0].dim(), 1);
-  shape[0] = bands[0].size(0);
-  for (const Tensor& band : bands) {
-    for (int64_t axis = 1; axis < band.dim(); ++axis) {
-      if (band.size(axis) != 1 && band.stride(axis) != 0) shape[axis] = band.size(axis);
-    }
-  }
-  return shape;
-}
-
-// A matrix that many right-hand sides share is factored once.
-Tensor factor_if_shared(const Backend& backend, const Solve& solve) {
-  constexpr int64_t kMinSharing = 48;
-  const c10::SymDimVector shape = matrix_shape(solve.bands);
-  int64_t unknowns = 1;
-  for (const c10::SymInt& size : shape) unknowns *= size.expect_int();
-  if (unknowns * kMinSharing > solve.x.numel()) return {};
-  std::vector<Tensor> bands = solve.bands.vec();
-  for (Tensor& band : bands) {
-    for (int64_t axis = 1; axis < band.dim(); ++axis) {
-      if (band.size(axis) > shape[axis]) band = band.narrow(axis, 0, 1);
-    }
-  }
-  return factor(&backend, bands, shape);
-}
-
 Tensor solve(const Backend* backend, const char* op, at::TensorList bands, const Tensor& b,
              c10::SymIntArrayRef shape, bool transpose, const Tensor& factor = {}) {
-  Solve solve{op, bands, b, dense_like(shape, b), transpose, factor};
-  if (backend && solve.x.numel() > 0 && !solve_in_partitions(*backend, solve)) {
-    if (!factor.defined()) solve.factor = factor_if_shared(*backend, solve);
+  const Solve solve{op, bands, b, dense_like(shape, b), transpose, factor};
+  if (backend && solve.x.numel() > 0 && !solve_in_partitions(*backend, solve))
     backend->solve(solve);
-  }
   return solve.x;
 }
 

@@ -11,17 +11,19 @@
 
 namespace tsa::banded {
 
+// Each system is solved by portable/banded_elimination.h if that accepts it, and otherwise by QR.
 struct Solve {
   const char* op;
   at::TensorList bands;
   at::Tensor b, x;
   bool transpose;
-  // If defined, the stored factor of `bands` (portable/banded_factor.h), to use instead of
-  // factoring them again. Only refinement then reads the bands.
+  // If defined, the stored QR factor of `bands` (portable/banded_factor.h), to use instead of
+  // rotating them again.
   at::Tensor factor;
   // If defined, [1, *batch] in the compute type. A system whose doubt is 0 already has the right x,
   // so a back end may skip it.
   at::Tensor doubt;
+  bool needs_qr;  // elimination is not worth trying
 };
 
 // Partitions of long systems, as in portable/banded_partition.h, with the partition as the first

@@ -94,7 +94,8 @@ class PartitionedSolver {
 
     const at::Tensor reduced_x = at::empty(b.sizes(), options_);
     const at::Tensor deeper = solve({reduced_bands, b, false}, reduced_x, level + 1);
-    if (!deeper.defined()) backend_.solve({op_, reduced_bands, b, reduced_x, false});
+    if (!deeper.defined())
+      backend_.solve({.op = op_, .bands = reduced_bands, .b = b, .x = reduced_x, .needs_qr = true});
 
     parts.separators = runs(reduced_x, edge_ - k_, 2 * separator_, count, separator_);
     parts.x = runs(x, edge_ + k_, n, count, n);

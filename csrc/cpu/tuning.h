@@ -32,6 +32,11 @@ constexpr int64_t kShortTileRowBytes = 512;
 constexpr int64_t kMaxKeptBytes = 6 << 20;
 // How many rows ahead a sweep prefetches the bands, b and x.
 constexpr int64_t kPrefetchRows = 4;
+// What a tile of elimination should keep between its sweeps, and the shortest row that it may have
+// for that. A shorter one would stream badly, and leave the latency of a row unhidden.
+constexpr int64_t kEliminationKeptBytes = 1 << 20, kLeastEliminationRowBytes = 512;
+// QR factors a matrix just once if this many right-hand sides share it.
+constexpr int64_t kMinSharing = 48;
 // From this size on, a stored factor of up to five real bands can take longer to read than to work
 // out again, so a solve may ignore it.
 constexpr int64_t kCachedFactorBytes = 24 << 20;

@@ -1,10 +1,10 @@
 // Makes banded solutions accurate componentwise. `Lanes` is described in banded_qr.h.
 //
-// Row scaling cures badly scaled rows, but a badly scaled column then shrinks its neighbours' share
-// of each row. That shows as row sizes far apart or, if the rows came equilibrated, as small
-// pivots. Only such systems pay for a residual. Where that is too large, they are solved again with
-// one scale for all rows, under which QR is blind to column scales. If that fails too, they go back
-// to row scaling and are refined. No system's result depends on the others in its tile.
+// Every solution by QR has its residual checked. Row scaling cures badly scaled rows, but a badly
+// scaled column then shrinks its neighbours' share of each row. So a system whose residual is too
+// large is solved again with one scale for all rows, under which QR is blind to column scales. If
+// that fails too, it goes back to row scaling and is refined. No system's result depends on the
+// others in its tile.
 #pragma once
 
 #include "csrc/portable/banded_qr.h"
@@ -24,13 +24,15 @@ struct Refinement {
   using Number = typename Lanes::Number;
   using Limits = Range<Number>;
 
-  // A system is suspect if the ratio of its row sizes, or an inverse pivot, reaches its limit here.
-  // Without refinement, the backward error is about the roundoff times that quantity.
+  // A partition of a long system has no residual of its own. It is suspect if the ratio of its row
+  // sizes, or an inverse pivot, reaches its limit here. The backward error is about the roundoff
+  // times that quantity.
   static constexpr Number kMaxRowSpread = 64;
   static constexpr Number kMaxInversePivot = 64;
-  // The relative residual that is accepted: just above the rounding error of computing it.
-  static constexpr Number kTolerance = 16 * Limits::kRoundoff;
-  static constexpr int kOneScaleRounds = 2;
+  // The relative residual that is accepted, which is 5.7e-6 in float32, and the one below which it
+  // is only the rounding error of computing it.
+  static constexpr Number kTolerance = 96 * Limits::kRoundoff, kNoise = 4 * Limits::kRoundoff;
+  static constexpr int kOneScaleRounds = 4;
   // A round gains about one mantissa of accuracy. This many are needed because the unknown of a
   // heavily weighted (penalty) row can be 2^-120 of the others.
   static constexpr int kRowScaleRounds = 8;
@@ -57,8 +59,6 @@ struct Refinement {
   template <class Solver>
   static TSA_KERNEL_FN void solve(Solver& solver) {
     solver.sweep_down(Vector::kB);
-    if (!solver.decide(Decision::kSuspect)) return solver.sweep_up(Vector::kX);
-
     solver.sweep_up(Vector::kSolution);
     for (int round = 0; round < kOneScaleRounds + kRowScaleRounds; ++round) {
       solver.measure();
@@ -77,6 +77,7 @@ struct Refinement {
     lanes.fill(state.largest_row, 0);
     lanes.fill(state.largest_scale, 0);
     lanes.fill(state.largest_inverse_pivot, 0);
+    lanes.fill(state.doubt, 1);
     lanes.fill(state.excess, 0);
   }
 
@@ -135,14 +136,14 @@ struct Refinement {
     // A residual that is only rounding noise becomes 0, because an ill-conditioned matrix would
     // blow it up into a large correction.
     lanes.magnitude(scratch.size, residual);
-    lanes.mul_number(scratch.bound, scratch.bound, kTolerance / 4);
+    lanes.mul_number(scratch.bound, scratch.bound, kNoise);
     lanes.sub(scratch.size, scratch.size, scratch.bound);
     lanes.at_least(scratch.matters, scratch.size, 0);
     lanes.keep(residual, scratch.matters, 0);
 
-    // A quarter of the tolerance was subtracted above, and this subtracts the rest. The excess is
+    // The noise was subtracted above, and this subtracts the rest of the tolerance. The excess is
     // summed over the rows because a sum, unlike a maximum, keeps a NaN on every back end.
-    lanes.mul_number(scratch.bound, scratch.bound, 3);
+    lanes.mul_number(scratch.bound, scratch.bound, kTolerance / kNoise - 1);
     lanes.max(scratch.size, scratch.size, scratch.bound);
     lanes.sub(scratch.size, scratch.size, scratch.bound);
     lanes.add(state.excess, state.excess, scratch.size);

@@ -33,7 +33,8 @@ def test_training_runs_our_kernels_through_the_task_queue():
         ops._banded_matvec(bands, system[5])
         ops._banded_inverse(bands, ops._banded_factor(bands))
     assert [launch.kernel for launch in launches] == [
-        *("banded_solve", "banded_solve", "band_gradients"),
+        *("banded_eliminate", "banded_solve") * 2,
+        "band_gradients",
         *("banded_multiply", "banded_factor", "banded_invert"),
     ]
     assert all(launch.queued for launch in launches)
@@ -48,13 +49,14 @@ def test_traffic_and_instruction_length(transpose):
     with stand_in.record() as launches:
         x = gpsv(*inputs, transpose=transpose)
 
-    (launch,) = launches
+    launch, qr = launches
+    assert (qr.total.gm_bytes_read, qr.total.gm_bytes_written) == (x[0].nbytes, 0)
     rows_read = [launch.bytes_read(tensor) / x[0].nbytes for tensor in inputs]
     assert rows_read == [126, 127, 128, 127, 126, 128]
     assert (launch.bytes_written(x), launch.bytes_read(x)) == (x.nbytes, 0)
     assert launch.footprint_outside(*inputs, x) < L2_BYTES / 2
     assert launch.total.scalar_gm_reads == 0
-    assert mean_instruction(launches) >= 256
+    assert mean_instruction([launch]) >= 256
     work = [core.vector_elements for core in launch.cores]
     assert len(work) == CORES
     assert max(work) < 1.05 * min(work)
@@ -62,14 +64,16 @@ def test_traffic_and_instruction_length(transpose):
 
 
 @both_ways
-def test_a_stored_factor_is_read_once_and_the_bands_not_at_all(transpose):
+def test_qr_reads_a_stored_factor_once_and_the_bands_only_for_the_residual(transpose):
     system = dominant(16, 1000)
+    # The first pivot of elimination is 0, but the matrix is still well conditioned.
+    system[2][0], system[3][0], system[1][1] = 0, 6, 6
     *bands, b = on("npu", *system)
     factor = ops._banded_factor(bands)
     with stand_in.record() as launches:
         x = ops._banded_solve(bands, b, factor, transpose=transpose)
-    (launch,) = launches
-    assert [launch.bytes_read(band) for band in bands] == [0] * 5
+    _, launch = launches
+    assert [launch.bytes_read(band) / b[0].nbytes for band in bands] == [14, 15, 16, 15, 14]
     assert launch.bytes_read(factor) < 1.1 * factor.nbytes
     assert backward_error(system, x, transpose) < 1e-5
 
@@ -83,8 +87,8 @@ def test_shared_operands_are_read_in_place_once_for_each_tile(dtype):
     factor = ops._banded_factor([band[:, :1] for band in bands])
     with stand_in.record() as launches:
         solution, product = ops._banded_solve(bands, b, factor), ops._banded_matvec(bands, x)
-    solve, matvec = launches
-    assert 0 < solve.bytes_read(factor) <= len(solve.cores) * factor.nbytes
+    solve, _, matvec = launches
+    assert 0 < solve.bytes_read(bands[2]) <= len(solve.cores) * bands[2].nbytes
     assert [matvec.bytes_read(band) // x.element_size() for band in bands] == [14, 15, 16, 15, 14]
     assert_close(solution, x.cpu())
     assert_close(product, b.cpu())
@@ -97,7 +101,7 @@ def test_a_shared_band_among_others_is_read_in_place():
     inputs = on("npu", *system)
     with stand_in.record() as launches:
         x = gpsv(*inputs)
-    (launch,) = launches
+    launch, _ = launches
     assert launch.bytes_read(inputs[2]) == len(launch.cores) * inputs[2].nbytes
     assert backward_error(system, x) < 1e-5
 

@@ -60,7 +60,8 @@ def test_training_runs_our_kernels_through_the_task_queue():
         ops._banded_matvec(bands, system[5])
         ops._banded_inverse(bands, ops._banded_factor(bands))
     assert simt_kernels(launches) == [
-        *("SolveSystems", "SolveSystems", "BandGradients"),
+        *("EliminateSystems", "SolveSystems") * 2,
+        "BandGradients",
         *("MultiplyBands", "FactorSystems", "InvertSystems"),
     ]
     assert all(launch.queued for launch in launches)
@@ -73,15 +74,16 @@ def test_a_solve_moves_few_words_in_whole_lines(transpose):
     with stand_in.record() as launches:
         x = gpsv(*inputs, transpose=transpose)
 
-    (launch,) = launches
+    launch, qr = launches
+    assert (qr.total.gm_bytes_read, qr.total.gm_bytes_written) == (x[0].nbytes, 0)
     assert [launch.bytes_read(t) / x[0].nbytes for t in inputs] == [30, 31, 32, 31, 30, 32]
     assert (launch.bytes_written(x), launch.bytes_read(x)) == (x.nbytes, 0)
     words = (launch.total.gm_bytes_read + launch.total.gm_bytes_written) / x.nbytes
-    assert words < (20 if transpose else 17.5)
+    assert words < (15 if transpose else 13)
     assert lines_per_request(launches) == 1
     assert [core.threads for core in launch.cores] == [256] * CORES
     # Two systems take turns in each thread's workspace.
-    assert launch.footprint_outside(*inputs, x) < 3.3 * x.nbytes
+    assert launch.footprint_outside(*inputs, x) < 2.1 * x.nbytes
 
 
 @on_the_950
@@ -97,7 +99,7 @@ def test_systems_along_the_last_axis_are_interleaved_for_sweeps_only():
     with stand_in.record() as launches:
         x = gpsv(*bands, b)
         ops._banded_matvec(bands, x)
-    solve, product = launches
+    solve, _, product = launches
     assert (solve.bytes_read(b), lines_per_request([solve])) == (0, 1)
     assert product.bytes_read(bands[2]) == b.nbytes
     assert lines_per_request([product]) < 1.5

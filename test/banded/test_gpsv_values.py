@@ -211,9 +211,9 @@ def relative_errors(kind, shape, limits, b_limit, device):
 
 
 # The limit is relative to each entry of x, so where one is nearly 0 it allows an error of 2e-8,
-# which is less than a rounding of its neighbours. On these draws float32 QR does not reach that.
-# They fail outright only if such an entry is off by as much as float32's epsilon.
-KNOWN_MISSES = [("dominant", (4096, 8)), ("dominant", (5, 2000))]
+# which is less than a rounding of its neighbours. On this draw the QR of long systems does not
+# reach that. It fails outright only if such an entry is off by as much as float32's epsilon.
+KNOWN_MISSES = [("dominant", (4096, 8))]
 
 
 @pytest.mark.parametrize("case", list(vendor_cases()), ids=lambda case: f"{case[0]} {case[1]}")

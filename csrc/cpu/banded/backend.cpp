@@ -3,6 +3,7 @@
 
 #include "csrc/banded/ops.h"
 #include "csrc/cpu/banded/kernels.h"
+#include "csrc/cpu/banded/solve_backend.h"
 #include "csrc/cpu/fresh.h"
 #include "csrc/cpu/parallel.h"
 #include "csrc/cpu/tuning.h"
@@ -13,46 +14,7 @@ namespace {
 
 using at::Tensor;
 
-// Undefined tensors are left out.
-BatchLayout layout_of(at::TensorList bands, std::initializer_list<const Tensor*> others) {
-  c10::SmallVector<const Tensor*, 8> operands;
-  for (const Tensor& band : bands) operands.push_back(&band);
-  std::ranges::copy_if(others, std::back_inserter(operands), &Tensor::defined);
-  return BatchLayout(BatchLayout::Items::kSystems, operands);
-}
-
 void prepare(const Tensor& output) { map_huge_pages(output.data_ptr(), output.nbytes()); }
-
-// Whether to use a stored factor. If it is too large for the cache and the band is narrow and real,
-// reading it takes longer than factoring a large, contiguous batch again.
-bool is_worth_reading(const Tensor& factor, at::TensorList bands, const Tensor& x) {
-  const Tensor& diagonal = bands[bands.size() / 2];
-  return factor.nbytes() < tuning::kCachedFactorBytes || bands.size() > 5 || factor.is_complex() ||
-         diagonal.sizes() != x.sizes() || !diagonal.is_contiguous() ||
-         diagonal.numel() < 64 * diagonal.size(0);
-}
-
-void solve(const banded::Solve& solve) {
-  if (solve.doubt.defined() && !solve.doubt.any().item<bool>()) return;
-  prepare(solve.x);
-  const Tensor factor =
-      solve.factor.defined() && is_worth_reading(solve.factor, solve.bands, solve.x)
-          ? solve.factor[0]
-          : Tensor();
-  const BatchLayout layout = layout_of(solve.bands, {&solve.b, &factor, &solve.x});
-  const int64_t plane_stride = factor.defined() ? solve.factor.stride(0) : 0;
-  with_active_isa([&]<Isa isa>() {
-    banded_solve<isa>(layout, solve.bands.size() / 2, solve.transpose, plane_stride);
-  });
-}
-
-void factor(at::TensorList bands, const Tensor& out) {
-  prepare(out);
-  const Tensor plane = out[0];
-  with_active_isa([&]<Isa isa>() {
-    banded_factor<isa>(layout_of(bands, {&plane}), bands.size() / 2, out.stride(0));
-  });
-}
 
 void invert(const Tensor& factor, const Tensor& out) {
   prepare(out);
@@ -126,8 +88,8 @@ Tensor log_magnitude(const Tensor& factor) {
 }  // namespace
 
 TORCH_LIBRARY_IMPL(sparse_ascend, CPU, library) {
-  static constexpr banded::Backend backend{solve,     factor,         invert, multiply,
-                                           gradients, partition_rows, reduce, expand};
+  static constexpr banded::Backend backend{solve_banded, factor_banded,  invert, multiply,
+                                           gradients,    partition_rows, reduce, expand};
   banded::register_ops(library, &backend);
   library.impl("_log_magnitude", log_magnitude);
 }

@@ -10,6 +10,11 @@
 
 namespace tsa::cpu {
 
+// Operands: 2k + 1 bands, b and x. Returns the systems that it rejects, each as its group times the
+// layout's lanes plus its lane. Their x may hold anything.
+template <Isa>
+std::vector<int64_t> banded_eliminate(const BatchLayout& layout, int k, bool transpose);
+
 // Operands: 2k + 1 bands, b, the factor if its plane stride is not 0, and x.
 template <Isa>
 void banded_solve(const BatchLayout& layout, int k, bool transpose, int64_t plane_stride);

@@ -66,6 +66,9 @@ struct SimdLanes {
   // This is one instruction, unlike at::vec::maximum. It may drop a NaN, which is harmless: the NaN
   // still reaches the result through the other arithmetic.
   static TSA_KERNEL_FN void max(Real& d, Real x, Real y) { d = at::vec::clamp_min(x, y); }
+  static TSA_KERNEL_FN void min(Real& d, Real x, Real y) { d = at::vec::clamp_max(x, y); }
+  static TSA_KERNEL_FN void add_number(Real& d, Real x, Number number) { d = x + Real(number); }
+  static TSA_KERNEL_FN void reciprocal(Real& d, Real x) { d = Real(1) / x; }
   static TSA_KERNEL_FN void rsqrt(Real& d, Real x) { d = Real(1) / x.sqrt(); }
   static TSA_KERNEL_FN void at_least(Mask& d, Real x, Number number) { d = x >= Real(number); }
   static TSA_KERNEL_FN void keep(Real& d, Mask mask, Number number) {
@@ -93,6 +96,15 @@ struct SimdLanes {
   static TSA_KERNEL_FN void sub_product(Complex& d, Complex x, Complex y) {
     d = {at::vec::fmadd(x.im, y.im, fnmadd(x.re, y.re, d.re)),
          fnmadd(x.im, y.re, fnmadd(x.re, y.im, d.im))};
+  }
+  // Scaled, so that the square can neither overflow nor underflow.
+  static TSA_KERNEL_FN void reciprocal(Complex& d, Complex x) {
+    Real scale, norm;
+    magnitude(norm, x);
+    inverse_scale(scale, norm);
+    mul(x, x, scale);
+    square(norm, x);
+    mul(d, conj(x), scale / norm);
   }
   static TSA_KERNEL_FN Complex conj(Complex x) { return {x.re, x.im.neg()}; }
   static TSA_KERNEL_FN void square(Real& d, Complex x) {
@@ -127,6 +139,10 @@ struct SimdLanes {
   template <class T>
   static TSA_KERNEL_FN void mul_number(T& d, const T& x, Number number) {
     mul(d, x, Real(number));
+  }
+  static TSA_KERNEL_FN void minus_product(Value& d, Value a, Value x, Value y) {
+    sub_product(a, x, y);
+    d = a;
   }
   static TSA_KERNEL_FN void dot(Value& d, Value a, Value x, Value b, Value y) {
     mul(x, a, x);

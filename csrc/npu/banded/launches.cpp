@@ -35,13 +35,24 @@ void solve(const banded::Solve& solve) {
                     kept, factor_floats - kept + 2 * m});
 
   BandedArrays arrays(batch);
+  const bool eliminates = !solve.doubt.defined() && !solve.needs_qr;
+  const Tensor doubt =
+      eliminates ? at::empty(batch, solve.x.options().dtype(at::kFloat)) : solve.doubt;
   const ascend::SolveArrays operands{arrays.inputs(solve.bands), arrays.input(solve.b),
                                      arrays.output(solve.x, solve.doubt.defined()),
-                                     arrays.input(solve.factor), arrays.input(solve.doubt)};
-  arrays.run(launch,
-             [=, workspace = arrays.workspace(tiling), transpose = solve.transpose](void* stream) {
-               ascend::tsa_banded_solve(operands, workspace, transpose, tiling, stream);
-             });
+                                     arrays.input(solve.factor), arrays.input(doubt)};
+  const bool transpose = solve.transpose;
+  if (eliminates) {
+    const auto first = tile_systems(
+        launch, m, batch, k,
+        {ascend::elimination_tiles(k) + pipe_tiles(3 * k + 4, 2 * k + 2), m * (k + 1 + transpose)});
+    launch([=, workspace = arrays.workspace(first)](void* stream) {
+      ascend::tsa_banded_eliminate(operands, workspace, transpose, first, stream);
+    });
+  }
+  arrays.run(launch, [=, workspace = arrays.workspace(tiling)](void* stream) {
+    ascend::tsa_banded_solve(operands, workspace, transpose, tiling, stream);
+  });
 }
 
 void factor(at::TensorList bands, const Tensor& out) {

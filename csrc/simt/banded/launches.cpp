@@ -29,18 +29,25 @@ void sweep(const Launcher& launch, void (*kernel)(const Args&, Grid), Args& args
 void solve(const banded::Solve& solve) {
   const Launcher launch(solve.op, solve.x.device());
   const int64_t m = solve.x.size(0), k = solve.bands.size() / 2;
+  const bool eliminates = !solve.doubt.defined() && !solve.needs_qr;
   SystemLayout layout(solve.x, solve.x.dim() - 1, solve.bands,
                       {&solve.b, &solve.x, &solve.factor, &solve.doubt});
-  // With a stored factor or a `doubt`, only badly scaled systems read the bands, so those are not
-  // worth copying into a better layout.
-  const bool reads_bands = !solve.factor.defined() && !solve.doubt.defined();
+  // If a doubt is given, few systems are solved, so the layout of the operands matters little.
+  const auto access = solve.doubt.defined() ? kAnyOrder : kByLanes;
   SolveArgs args{.systems = layout.systems(m, k), .transpose = solve.transpose};
-  layout.inputs(solve.bands, args.bands, reads_bands ? kByLanes : kAnyOrder);
-  args.b = layout.input(solve.b, solve.doubt.defined() ? kAnyOrder : kByLanes);
-  args.x =
-      layout.output(solve.x, solve.doubt.defined() ? kAnyOrder : kByLanes, solve.doubt.defined());
-  args.factor = layout.input(solve.factor);
+  layout.inputs(solve.bands, args.bands, access);
+  args.b = layout.input(solve.b, access);
+  args.x = layout.output(solve.x, access, solve.doubt.defined());
+  args.factor = layout.input(solve.factor, kAnyOrder);
   args.doubt = layout.input(solve.doubt);
+  Tensor doubt;
+  if (eliminates) {
+    doubt =
+        at::empty(layout.count(), solve.x.options().dtype(at::toOpMathType(solve.x.scalar_type())));
+    args.doubt = {
+        .address = address_of(doubt), .group_stride = args.systems.lanes, .lane_stride = 1};
+    sweep(launch, eliminate_systems, args, m * (k + 1 + solve.transpose), solve.x);
+  }
   sweep(launch, solve_systems, args, (m + k) * (2 * k + kExtraSolveWords), solve.x);
   layout.finish();
 }

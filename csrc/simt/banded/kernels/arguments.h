@@ -100,6 +100,7 @@ struct GradientArgs {
   int32_t offset_count;
 };
 
+void eliminate_systems(const SolveArgs&, Grid);
 void solve_systems(const SolveArgs&, Grid);
 void factor_systems(const FactorArgs&, Grid);
 void invert_systems(const InvertArgs&, Grid);

@@ -40,6 +40,14 @@ struct ScalarLanes {
   static TSA_KERNEL_FN void min(Real& d, Real x, Real y) { d = lesser(y, x); }
   static TSA_KERNEL_FN void add_number(Real& d, Real x, Number number) { d = x + number; }
   static TSA_KERNEL_FN void reciprocal(Real& d, Real x) { d = 1 / x; }
+  // Scaled, so that the square can neither overflow nor underflow.
+  static TSA_KERNEL_FN void reciprocal(Pair& d, Pair x) {
+    Real scale, norm;
+    magnitude(norm, x);
+    inverse_scale(scale, norm);
+    square(norm, x * scale);
+    d = conj(x * scale) * (scale / norm);
+  }
   static TSA_KERNEL_FN void below(Mask& d, Real x, Number number) { d = x < number; }
   static TSA_KERNEL_FN void is_number(Mask& d, Real x) { d = x == x; }
   static TSA_KERNEL_FN void select(Real& d, Mask mask, Real x, Real y) { d = mask ? x : y; }
@@ -50,6 +58,7 @@ struct ScalarLanes {
 
   static TSA_KERNEL_FN void add_product(Value& d, Value x, Value y) { d = d + x * y; }
   static TSA_KERNEL_FN void sub_product(Value& d, Value x, Value y) { d = d - x * y; }
+  static TSA_KERNEL_FN void minus_product(Value& d, Value a, Value x, Value y) { d = a - x * y; }
   static TSA_KERNEL_FN void dot(Value& d, Value a, Value x, Value b, Value y) { d = a * x + b * y; }
   static TSA_KERNEL_FN void cross(Value& d, Value a, Value x, Value b, Value y) {
     d = a * x - b * y;

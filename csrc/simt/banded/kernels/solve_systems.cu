@@ -1,4 +1,5 @@
-// A thread sweeps down one system and straight back up, and refines it if it is badly scaled.
+// A thread sweeps down one system and straight back up, checks its residual, and refines it if
+// it must.
 //
 // Row t of its workspace is laid out like a stored factor, with y in place of the pivot. Then come
 // the rotations or else a row of U, whichever the way up needs, and last the correction.
@@ -196,7 +197,7 @@ struct Solver {
   }
 
   TSA_KERNEL_FN void sweep_up(Vector vector) {
-    is_refining = vector != Vector::kX;
+    is_refining = true;
     const Column<T> stored = column(args.factor).plane(Transpose ? 0 : qr.span());
     Up up{*this, uses_stored ? stored : kept(), kept().plane(kY), column(vector)};
     run(up, Transpose ? m + k() : m);
