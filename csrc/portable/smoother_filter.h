@@ -154,9 +154,12 @@ struct SmootherFilter {
       shrink(lanes, weights[k], r, s.spare, s, is_long);
 
       lanes.copy(finished[k], r.sin);
-      if (is_first) lanes.mul(finished[kRhs], r.sin, rows[k][kRhs].value);
+      if (is_first) {
+        lanes.mul(finished[kRhs], r.sin, rows[k][kRhs].value);
+        continue;
+      }
       TSA_UNROLL
-      for (int j = k + 1; j <= kRhs && !is_first; ++j) {
+      for (int j = k + 1; j <= kRhs; ++j) {
         lanes.mul(s.term, r.lead, finished[j]);
         lanes.dot(finished[j], r.cos, finished[j], r.sin, rows[k][j].value);
         subtract(lanes, rows[k][j], s.term, s, is_long);
